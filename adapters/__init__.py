@@ -1,0 +1,1 @@
+"""The outside world: files, DICOM networking, the database and the search index."""

@@ -1,0 +1,117 @@
+"""Walks a folder of NIfTI, BIDS or DICOM, and says what each file is without reading its voxels."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from .nifti import is_nifti, stem_of
+
+BIDS_MARKER = "dataset_description.json"
+_DERIVED = {"derivatives", "sourcedata"}
+_COMPANIONS = (".json", ".bval", ".bvec")
+_ENTITY = r"(?:^|[/_]){}-([A-Za-z0-9+]+)"
+_POINTER_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """Shell patterns for paths below the audited folder, in which `*` also matches `/`."""
+
+    include: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+    def objection(self, relative: str, *, bids: bool) -> str:
+        """Why the file is left out, or nothing."""
+        if _matches(relative, self.exclude):
+            return "excluded by a pattern"
+        if self.include:
+            return "" if _matches(relative, self.include) else "matches no include pattern"
+        folders = relative.split("/")[:-1]
+        if bids and _DERIVED & set(folders):
+            return "in BIDS derivatives/ or sourcedata/"
+        return "not in a BIDS anat/ folder" if bids and "anat" not in folders else ""
+
+
+def _matches(relative: str, patterns: Sequence[str]) -> bool:
+    """A pattern may match the whole path or any run of its parts."""
+    return any(fnmatchcase(f"/{relative}/", f"*/{pattern.strip('/')}/*") for pattern in patterns)
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    relative: str  # below the audited folder; empty, or ending in a slash
+    bids_root: Path | None
+    names: list[str]  # of its files, without hidden ones and those that accompany a NIfTI file
+    problem: str = ""
+
+
+def walk(root: Path, avoid: Path) -> Iterator[Folder]:
+    """Follows links, visits each folder once, and stays out of `avoid`."""
+    seen = {os.path.realpath(avoid)}
+    # An audit may start inside a BIDS dataset, at one subject.
+    above = next((p for p in root.parents if (p / BIDS_MARKER).exists()), None)
+    stack = [(root, "", above if root.name.startswith(("sub-", "ses-", "anat")) else None)]
+    while stack:
+        path, relative, bids_root = stack.pop()
+        if (real := os.path.realpath(path)) in seen:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(path) as listing:
+                entries = sorted((e.name, e.is_dir()) for e in listing if e.name[0] != ".")
+        except OSError as error:
+            yield Folder(path, relative, bids_root, [], f"cannot be listed: {error.strerror}")
+            continue
+        names = [name for name, is_folder in entries if not is_folder]
+        bids_root = bids_root or (path if BIDS_MARKER in names else None)
+        stems = {stem_of(name) for name in names if is_nifti(name)}
+        if bids_root and "sourcedata" not in relative.split("/"):
+            names = [name for name in names if is_nifti(name)]
+        else:
+            names = [
+                n for n in names if not (n.endswith(_COMPANIONS) and n.rpartition(".")[0] in stems)
+            ]
+        yield Folder(path, relative, bids_root, names)
+        stack += [
+            (path / n, f"{relative}{n}/", bids_root) for n, is_folder in entries[::-1] if is_folder
+        ]
+
+
+def bids_entity(path: str, name: str) -> str:
+    """Such as `sub-01`; the one nearest the file counts."""
+    labels = re.findall(_ENTITY.format(name), path)
+    return f"{name}-{labels[-1]}" if labels else ""
+
+
+def stamp(path: str | Path) -> str:
+    """Changes whenever the file does, even if its modification time is put back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 - a Path for each of 100,000 files costs seconds
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def absence(path: Path) -> str:
+    """Why the file's content is not there, or nothing."""
+    unfetched = "git-annex content is not fetched: run `datalad get` or `git annex get`"
+    try:
+        if not path.exists():
+            annexed = path.is_symlink() and "annex/objects" in str(path.readlink())
+            return unfetched if annexed else "no such file"
+        if not path.is_file():
+            return "not a regular file"
+        if path.stat().st_size < _POINTER_BYTES:
+            start = path.read_bytes()
+            if b"/annex/objects/" in start[:40]:
+                return unfetched
+            if start.startswith(b"version https://git-lfs"):
+                return "Git LFS content is not fetched: run `git lfs pull`"
+            return "" if start else "an empty file"
+    except OSError as error:
+        return f"cannot be read: {error.strerror}"
+    return ""

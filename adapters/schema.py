@@ -1,0 +1,222 @@
+"""The database's tables. A change here needs a migration in `migrations/versions`."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, Enum, ForeignKey, MetaData, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from dejascan.models.words import Kind, Record, Status
+
+
+def now() -> datetime:
+    """All stored times are UTC."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Work(StrEnum):
+    """Where a source or a fingerprint stands in the job table."""
+
+    WAITING = "waiting"
+    DONE = "done"
+    FAILED = "failed"
+    GONE = "gone"
+
+
+class Format(StrEnum):
+    NIFTI = "nifti"
+    DICOM = "dicom"  # a series in an audited folder
+    RECEIVED = "received"  # a series in the spool
+    OTHER = "other"
+
+
+class Finding(StrEnum):
+    """What an SR says of its case."""
+
+    FLAGGED = "flagged"
+    CONFIRMED = "confirmed"
+    WITHDRAWN = "withdrawn"
+
+
+class Row(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(column_0_label)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        dict[str, Any]: JSON,
+        list[Any]: JSON,
+        StrEnum: Enum(
+            StrEnum, native_enum=False, length=20, values_callable=lambda kind: list(map(str, kind))
+        ),
+    }
+
+
+_NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
+
+
+class FactRow(Row):
+    """Single values about the workspace."""
+
+    __tablename__ = "facts"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+
+
+class RunRow(Row):
+    __tablename__ = "runs"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    command: Mapped[dict[str, Any]]
+    settings: Mapped[dict[str, Any]]
+    started: Mapped[datetime] = mapped_column(default=now)
+
+
+class RecordRow(Row):
+    __tablename__ = "records"
+    __table_args__ = (UniqueConstraint("dataset", "subject"), _NEVER_REUSE_IDS)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    dataset: Mapped[str]
+    subject: Mapped[str]
+
+    @property
+    def record(self) -> Record:
+        return Record(self.dataset, self.subject)
+
+
+class FolderRow(Row):
+    """An audited folder's DICOM headers, so that a second run need not open its files."""
+
+    __tablename__ = "folders"
+    path: Mapped[str] = mapped_column(primary_key=True)
+    signature: Mapped[str]
+    headers: Mapped[dict[str, Any]]
+
+
+class SourceRow(Row):
+    """One input: a file or a series. Those that wait are the jobs of the reading step."""
+
+    __tablename__ = "sources"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    origin: Mapped[str] = mapped_column(index=True)  # the audited path, or the PACS if known
+    label: Mapped[str] = mapped_column(index=True)  # the `scan` column of the reports
+    format: Mapped[Format]
+    files: Mapped[list[Any]] = mapped_column(deferred=True)
+    problem: Mapped[dict[str, Any] | None]  # a status and reason, if known without reading it
+    signature: Mapped[str]  # changes when the content may have
+    record_id: Mapped[int] = mapped_column(ForeignKey("records.id"), index=True)
+    session: Mapped[str]
+    work: Mapped[Work] = mapped_column(index=True)
+
+    record: Mapped[RecordRow] = relationship()
+    scans: Mapped[list["ScanRow"]] = relationship(back_populates="source", passive_deletes="all")
+
+
+class FingerprintRow(Row):
+    """What the index is built from. Scans with the same voxels and spacing share one."""
+
+    __tablename__ = "fingerprints"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    work: Mapped[Work] = mapped_column(index=True)
+    problem: Mapped[str] = mapped_column(default="")
+    version: Mapped[int]
+    code: Mapped[bytes] = mapped_column(deferred=True)
+    embedding: Mapped[bytes | None] = mapped_column(deferred=True)
+    descriptors: Mapped[bytes] = mapped_column(default=b"", deferred=True)
+    keypoints: Mapped[int] = mapped_column(default=0)
+    head_fit: Mapped[float | None]
+    well_measured: Mapped[bool] = mapped_column(default=False)
+    anatomy: Mapped[bool] = mapped_column(default=False)
+
+
+class ScanRow(Row):
+    __tablename__ = "scans"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    source_id: Mapped[int] = mapped_column(ForeignKey("sources.id", ondelete="CASCADE"), index=True)
+    part: Mapped[str]
+    record_id: Mapped[int] = mapped_column(ForeignKey("records.id"), index=True)
+    session: Mapped[str]
+    status: Mapped[Status] = mapped_column(index=True)
+    reason: Mapped[str]
+    sha256: Mapped[str | None]
+    ranks: Mapped[str | None] = mapped_column(index=True)  # none for a scan that matches nothing
+    fingerprint_id: Mapped[int | None] = mapped_column(ForeignKey("fingerprints.id"), index=True)
+    repeat_of: Mapped[int | None] = mapped_column(index=True)  # the scan that this one is, again
+    study_uid: Mapped[str] = mapped_column(index=True)
+    series_uid: Mapped[str]
+    facts: Mapped[dict[str, Any]]  # shape, spacing, modality, date, sex, age
+    identity: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # what an SR is filed under
+    slices: Mapped[list[Any]] = mapped_column(deferred=True)  # the UID map, kept for good
+    nifti: Mapped[str | None]  # within the workspace, while it is kept
+    read_at: Mapped[datetime] = mapped_column(default=now)
+
+    source: Mapped[SourceRow] = relationship(back_populates="scans")
+    record: Mapped[RecordRow] = relationship()
+    fingerprint: Mapped[FingerprintRow | None] = relationship()
+
+
+class InstanceRow(Row):
+    """64-bit digests of a scan's SOP Instance UIDs and, where DICOM was read, of their pixels."""
+
+    __tablename__ = "instances"
+    uid: Mapped[int] = mapped_column(BigInteger, primary_key=True, autoincrement=False)
+    scan_id: Mapped[int] = mapped_column(
+        ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    pixels: Mapped[int | None] = mapped_column(BigInteger)
+
+
+class CaseRow(Row):
+    __tablename__ = "cases"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    kind: Mapped[Kind]
+    score: Mapped[float]
+    person: Mapped[bool]  # false for phantoms, templates and test patterns
+    live: Mapped[bool] = mapped_column(default=True)  # false once it has no pairs left
+    merged_into: Mapped[int | None]
+    opened: Mapped[datetime] = mapped_column(default=now)
+
+
+class PairRow(Row):
+    __tablename__ = "pairs"
+    a_id: Mapped[int] = mapped_column(ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True)
+    b_id: Mapped[int] = mapped_column(
+        ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    kind: Mapped[Kind]
+    score: Mapped[float]
+    evidence: Mapped[str]
+    routes: Mapped[str]
+    transform: Mapped[list[Any] | None] = mapped_column(deferred=True)  # from a's preview to b's
+    case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"), index=True)
+
+    a: Mapped[ScanRow] = relationship(foreign_keys=[a_id])
+    b: Mapped[ScanRow] = relationship(foreign_keys=[b_id])
+
+
+class ReportRow(Row):
+    """The outbox. A row stays once sent, as the predecessor of the next."""
+
+    __tablename__ = "outbox"
+    __table_args__ = (UniqueConstraint("case_id", "record_id", "pacs", "revision"),)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"))
+    record_id: Mapped[int] = mapped_column(ForeignKey("records.id"))
+    pacs: Mapped[str]
+    revision: Mapped[int]
+    finding: Mapped[Finding]
+    content: Mapped[bytes] = mapped_column(deferred=True)
+    attempts: Mapped[int] = mapped_column(default=0)
+    problem: Mapped[str] = mapped_column(default="")
+    due: Mapped[datetime] = mapped_column(default=now)
+    sent: Mapped[datetime | None] = mapped_column(index=True)

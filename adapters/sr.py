@@ -1,0 +1,174 @@
+"""Writes a finding as a DICOM Structured Report. `docs/conformance.md` gives its content tree."""
+
+import io
+import re
+import uuid
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+
+from highdicom import sr
+from pydicom import Dataset, config
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement
+from pydicom.sr.coding import Code
+from pydicom.tag import Tag
+
+from .dicom_header import IDENTITY
+
+SERIES_DESCRIPTION = "dejascan identity check"
+SERIES_NUMBER = 9900
+SCHEME = "99DEJASCAN"  # no standard code means "same person"
+CODES = {
+    name: Code(name.upper(), SCHEME, meaning)
+    for name, meaning in {
+        "report": "Duplicate and identity check",
+        "finding": "Finding",
+        "review": "Review",
+        "evidence": "Evidence",
+        "other": "Other records",
+        "case": "Case number",
+        "link": "Link",
+        "action": "What to do",
+        "image": "Flagged series",
+    }.items()
+}
+_CONTAINS = sr.RelationshipTypeValues.CONTAINS
+
+
+@dataclass(frozen=True)
+class FlaggedSeries:
+    study_uid: str
+    series_uid: str
+    sop_class: str
+    sop_uids: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Content:
+    """Everything in an SR. Only what is put here can reach the PACS."""
+
+    seed: str  # the same seed gives the same UIDs, so sending twice is harmless
+    revision: int
+    identity: Mapping[str, str]
+    series: Sequence[FlaggedSeries]
+    texts: Sequence[tuple[str, str]]  # a name from CODES, and its text
+    verified_by: tuple[str, str] | None = None  # the reviewer and the organisation
+    predecessor: Dataset | None = None
+
+
+def write_sr(content: Content) -> bytes:
+    identity = _cleaned(content.identity)
+    root = sr.ContainerContentItem(CODES["report"], is_content_continuous=False)
+    items: list[sr.ContentItem] = [
+        sr.TextContentItem(CODES[name], text, _CONTAINS) for name, text in content.texts
+    ]
+    for series in content.series:
+        middle = series.sop_uids[len(series.sop_uids) // 2]
+        items.append(
+            sr.ImageContentItem(
+                CODES["image"], series.sop_class, middle, relationship_type=_CONTAINS
+            )
+        )
+    root.ContentSequence = sr.ContentSequence(items)
+    reviewer, organisation = content.verified_by or (None, None)
+    with warnings.catch_warnings(action="ignore"):  # of names without a caret
+        document = sr.ComprehensiveSR(
+            evidence=[_instance(identity, s, uid) for s in content.series for uid in s.sop_uids],
+            content=root,
+            series_instance_uid=_uid(f"{content.seed} series"),
+            series_number=SERIES_NUMBER,
+            series_description=SERIES_DESCRIPTION,
+            sop_instance_uid=_uid(f"{content.seed} {content.revision}"),
+            instance_number=content.revision,
+            manufacturer="dejascan",
+            software_versions=version("dejascan"),
+            is_complete=True,
+            is_final=content.verified_by is not None,
+            is_verified=content.verified_by is not None,
+            verifying_observer_name=reviewer and f"{reviewer}^",
+            verifying_organization=organisation,
+            previous_versions=[content.predecessor] if content.predecessor else None,
+            specific_character_set="ISO_IR 192",
+        )
+    document.update(identity)
+    document.CurrentRequestedProcedureEvidenceSequence = _evidence(content.series)
+    document.pop("PertinentOtherEvidenceSequence", None)
+    document.CodingSchemeIdentificationSequence = [
+        _item(CodingSchemeDesignator=SCHEME, CodingSchemeName="dejascan")
+    ]
+    encoded = io.BytesIO()
+    document.save_as(encoded, enforce_file_format=True)
+    return encoded.getvalue()
+
+
+def _uid(seed: str) -> str:
+    return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, seed).int}"  # PS3.5 B.2
+
+
+def _cleaned(identity: Mapping[str, str]) -> Dataset:
+    """Values that DICOM forbids are left empty, except the IDs, which must match the study's."""
+    dataset = Dataset()
+    for name in IDENTITY:
+        value = identity.get(name, "")
+        if name.endswith("Date"):
+            value = value.replace(".", "").replace("-", "")
+            value = value if _is_date(value) else ""
+        elif name == "StudyTime":
+            valid = re.fullmatch(
+                r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", value.replace(":", "")
+            )
+            value = valid[0] if valid else ""
+        elif name == "PatientSex" and value not in ("M", "F", "O"):
+            value = ""
+        if value or name not in ("IssuerOfPatientID", "StudyDescription"):
+            dataset.add(
+                DataElement(Tag(name), dictionary_VR(name), value, validation_mode=config.IGNORE)
+            )
+    return dataset
+
+
+def _is_date(value: str) -> bool:
+    try:
+        return len(value) == 8 and datetime.strptime(value, "%Y%m%d").year > 1000
+    except ValueError:
+        return False
+
+
+def _instance(identity: Dataset, series: FlaggedSeries, sop_uid: str) -> Dataset:
+    instance = Dataset(dict(identity))
+    instance.update(_item(SOPClassUID=series.sop_class, SOPInstanceUID=sop_uid))
+    instance.update(_item(StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.series_uid))
+    return instance
+
+
+def _evidence(flagged: Sequence[FlaggedSeries]) -> list[Dataset]:
+    """Every flagged instance, though the text shows only one for each series."""
+    studies: dict[str, dict[str, dict[str, str]]] = {}
+    for series in flagged:
+        instances = studies.setdefault(series.study_uid, {}).setdefault(series.series_uid, {})
+        instances.update(dict.fromkeys(series.sop_uids, series.sop_class))
+    return [
+        _item(
+            StudyInstanceUID=study_uid,
+            ReferencedSeriesSequence=[
+                _item(
+                    SeriesInstanceUID=series_uid,
+                    ReferencedSOPSequence=[
+                        _item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_uid)
+                        for sop_uid, sop_class in instances.items()
+                    ],
+                )
+                for series_uid, instances in study.items()
+            ],
+        )
+        for study_uid, study in studies.items()
+    ]
+
+
+def _item(**attributes: object) -> Dataset:
+    item = Dataset()
+    item.update(attributes)
+    return item

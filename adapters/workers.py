@@ -1,0 +1,141 @@
+"""Worker processes that may hang or die without taking anything else with them."""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Tag = TypeVar("Tag")
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# glibc would return every large array to the kernel, and fault it in again for the next scan.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(256 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
+
+
+class WorkerError(Exception):
+    """The worker died or ran out of time."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which under SLURM or taskset are not all."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class Workers(Executor):
+    """Unlike the standard process pool, it ends a job that overruns and survives one that dies."""
+
+    def __init__(self, count: int, timeout: float) -> None:
+        self._threads = ThreadPoolExecutor(count, "worker")
+        self._all = [_Worker(timeout) for _ in range(count)]
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        for worker in self._all:
+            self._idle.put(worker)
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return self._threads.submit(self._run, (fn, args, kwargs))
+
+    def _run(self, job: object) -> Any:
+        worker = self._idle.get()
+        try:
+            return worker.run(job)
+        finally:
+            self._idle.put(worker)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        """Abandons running jobs: the job table still holds them."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._all:
+            worker.close()
+        self._threads.shutdown(wait)
+
+
+class _Worker:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closed = False
+
+    def run(self, job: object) -> Any:
+        if self._closed:
+            raise WorkerError("the service is stopping")
+        if self._process is None or self._process.poll() is not None:
+            self._process = self._start()
+        try:
+            self._pipe.send(job)
+            if not self._pipe.poll(self._timeout):
+                self._kill()
+                raise WorkerError(f"took longer than the {self._timeout:g} s allowed")
+            succeeded, outcome = self._pipe.recv()
+        except (EOFError, OSError) as error:
+            raise WorkerError(f"its worker died (exit status {self._process.wait()})") from error
+        if succeeded:
+            return outcome
+        raise outcome
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env=_KEEP_MEMORY | os.environ | _ONE_THREAD,
+            )
+
+    def _kill(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def close(self) -> None:
+        self._closed = True
+        self._kill()
+
+
+def as_finished(
+    jobs: Iterable[tuple[Tag, Callable[[], T]]], executor: Executor, ahead: int
+) -> Iterator[tuple[Tag, Future[T]]]:
+    """Runs jobs with at most `ahead` of them under way, so that memory stays bounded."""
+    waiting = iter(jobs)
+    running: dict[Future[T], Tag] = {}
+    while True:
+        running |= {executor.submit(job): tag for tag, job in islice(waiting, ahead - len(running))}
+        if not running:
+            return
+        finished = wait(running, return_when=FIRST_COMPLETED).done
+        for future in [future for future in running if future in finished]:
+            yield running.pop(future), future
+
+
+def _serve(pipe: Connection) -> None:
+    for stop in (signal.SIGINT, signal.SIGTERM):  # the parent decides, and its end closes the pipe
+        signal.signal(stop, signal.SIG_IGN)
+    while True:
+        try:
+            job = pipe.recv_bytes()
+            try:
+                function, args, kwargs = pickle.loads(job)
+                reply = (True, function(*args, **kwargs))
+            except Exception as error:  # noqa: BLE001 - raised again in the parent
+                error.add_note(traceback.format_exc())
+                reply = (False, error)
+            pipe.send(reply)
+        except (EOFError, ConnectionError):
+            return
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""Arrays in, numbers out. Needs only numpy, scipy and torch, and runs uninstalled."""

@@ -1,0 +1,69 @@
+"""What is computed once per scan. Plain arrays, so that holding them does not load torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Raise when a change to the template or to any measure makes old fingerprints incomparable.
+METHOD_VERSION = 1
+
+EMBEDDING_SIZE = 512
+DESCRIPTOR_SIZE = 64
+# Only such heads can show that a record is mixed. Other contrasts, failed alignment, and much
+# surgery or motion all fit worse; 99% of the train split's T1 heads fit better.
+WELL_MEASURED_FIT = 0.68
+WELL_MEASURED_COVER = 0.7
+
+
+@dataclass(frozen=True)
+class Preview:
+    voxels: np.ndarray  # (x, y, z) uint8
+    extent: np.ndarray  # (3,) mm
+    native_shape: np.ndarray  # (3,) of the scan itself, less its padding
+
+    @property
+    def native_spacing(self) -> np.ndarray:
+        return self.extent / self.native_shape
+
+
+@dataclass(frozen=True)
+class Head:
+    """A scan that was aligned to the head template."""
+
+    transform: np.ndarray  # (4, 4) from template to scan coordinates
+    fit: float  # correlation with the template
+    cover: float  # the share of the template's brain that the scan shows
+    embedding: np.ndarray  # (EMBEDDING_SIZE,) float32 of unit length
+
+    @property
+    def well_measured(self) -> bool:
+        return self.fit >= WELL_MEASURED_FIT and self.cover >= WELL_MEASURED_COVER
+
+
+@dataclass(frozen=True)
+class Keypoints:
+    """Strongest first."""
+
+    positions: np.ndarray  # (n, 3) mm
+    scales: np.ndarray  # (n,) sigma in mm
+    frames: np.ndarray  # (n, 3, 3) with the local axes as columns, of either handedness
+    descriptors: np.ndarray  # (n, DESCRIPTOR_SIZE) uint8 ranks
+
+    def __len__(self) -> int:
+        return len(self.scales)
+
+
+@dataclass(frozen=True)
+class Features:
+    """All that is measured on a preview."""
+
+    spacing: np.ndarray  # (3,) mm of the scan itself
+    head: Head | None
+    keypoints: Keypoints
+    bare_keypoints: Keypoints  # as if the voxels were 1 mm cubes; none if they nearly are
+    anatomy: bool  # false for phantoms, masks and test patterns
+
+
+def mirrored(embedding: np.ndarray) -> np.ndarray:
+    """The embedding of the same head with left and right swapped."""
+    return embedding * np.repeat(np.float32([1, -1]), EMBEDDING_SIZE // 2)

@@ -1,0 +1,56 @@
+"""Makes the head template: align heads to the current mean, average them, and repeat."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+
+from .alignment import align, coarse_detail, medium_detail
+from .embedding import fine_detail
+from .grid import Grid, moved
+from .template import Template
+
+ROUNDS = 4
+KEPT_SHARE = 0.9  # the worst fits of a round are left out of its mean
+
+Placed = list[tuple[Grid, torch.Tensor]]  # images with their transforms from the template
+
+
+def fit_template(start: Grid, heads: Sequence[Grid], whole: Sequence[bool]) -> Template:
+    """`start` is a stripped brain on the template's grid; `whole` tells which heads have a skull."""
+    brain = _symmetric(start.holding((start.values > 0.2).float()))
+    brain = brain.holding((brain.filtered(2.0).values > 0.5).float())
+    placed = with_skull = [(start, torch.eye(4, device=start.values.device))]
+    template = _average(brain, placed, with_skull)
+    for _ in range(ROUNDS):
+        alignments = [align(head, template) for head in heads]
+        ranked = sorted(range(len(heads)), key=lambda n: -alignments[n].fit)
+        kept = ranked[: round(KEPT_SHARE * len(heads))]
+        placed = [(heads[n], alignments[n].transform) for n in kept]
+        with_skull = [pair for n, pair in zip(kept, placed, strict=True) if whole[n]]
+        template = _average(brain, placed, with_skull)
+    return template
+
+
+def _average(brain: Grid, placed: Placed, with_skull: Placed) -> Template:
+    return Template(
+        brain,
+        head=_mean(brain, with_skull, lambda image: image),
+        coarse=_mean(brain, placed, coarse_detail),
+        medium=_mean(brain, placed, medium_detail),
+        fine=_mean(brain, placed, fine_detail),
+    )
+
+
+def _mean(space: Grid, placed: Placed, measure: Callable[[Grid], Grid]) -> Grid:
+    grid = space.points()
+    total, count = torch.zeros_like(space.values), torch.zeros_like(space.values)
+    for image, transform in placed:
+        points = moved(grid, transform)
+        inside = image.contains(points)
+        total += measure(image).sample(points) * inside
+        count += inside
+    return _symmetric(space.holding(total / count.clamp(min=len(placed) / 4)))
+
+
+def _symmetric(image: Grid) -> Grid:
+    return image.holding((image.values + image.values.flip(0)) / 2)

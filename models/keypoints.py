@@ -1,0 +1,125 @@
+"""3D SIFT-Rank keypoints (Toews and Wells), at the same physical scales in every scan."""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .fingerprint import DESCRIPTOR_SIZE, Keypoints
+from .grid import Grid
+
+FINEST_STEP_MM = 1.5  # octaves sample at 1.5, 3, 6 ... mm
+MOST_VOXELS = 900_000  # a scan starts at the finest octave that fits: 3 mm for a head
+SCALES = 3  # an octave
+FIRST_SIGMA = 1.6 / FINEST_STEP_MM  # in steps
+MOST_KEYPOINTS = (400, 150, 50)  # by octave
+LEAST_CONTRAST = 0.004  # in tones from 0 to 1
+LEAST_ROUNDNESS = 0.12  # 27 det / trace³ of the gradients' moments: 1 for a blob, 0 for an edge
+PATCH = 8  # gradients along each side of a patch
+PATCH_STEP = 0.9  # in sigmas
+
+_CORNERS = np.array(list(itertools.product((-1, 1), repeat=3)))
+_NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+
+NO_KEYPOINTS = Keypoints(
+    np.empty((0, 3), np.float32),
+    np.empty(0, np.float32),
+    np.empty((0, 3, 3), np.float32),
+    np.empty((0, DESCRIPTOR_SIZE), np.uint8),
+)
+
+
+def find_keypoints(image: Grid) -> Keypoints:
+    """Ordered so that any first part holds the strongest of every octave."""
+    step = FINEST_STEP_MM
+    while np.prod(image.extent / step) > MOST_VOXELS or step < 0.6 * image.spacing.min():
+        step *= 2
+    found, order = [], []
+    for most in MOST_KEYPOINTS:
+        if image.extent.min() < 6 * step:
+            break
+        found.append(_in_octave(image, step, most))
+        order.append(np.arange(len(found[-1][0])) / most)
+        step *= 2
+    if not found:
+        return NO_KEYPOINTS
+    ranking = np.argsort(np.concatenate(order), kind="stable")
+    return Keypoints(*(torch.cat(part).cpu().numpy()[ranking] for part in zip(*found, strict=True)))
+
+
+def _in_octave(image: Grid, step: float, most: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    sigmas = FIRST_SIGMA * step * 2 ** (np.arange(-1, SCALES + 2) / SCALES)
+    blurs = [image.at_resolution(step, sigmas[0])]
+    blurs += [blurs[0].filtered(math.sqrt(s**2 - sigmas[0] ** 2)) for s in sigmas[1:]]
+    differences = blurs[0].values.new_empty((SCALES + 2, *blurs[0].values.shape))
+    for level, (finer, coarser) in enumerate(itertools.pairwise(blurs)):
+        torch.sub(finer.values, coarser.values, out=differences[level]).abs_()
+    places = _peaks(differences, 2 * most)
+    positions = blurs[0].position(places[:, 1:])
+    scales = float(sigmas[0]) * 2 ** (places[:, 0] / SCALES)
+
+    source = blurs[1]
+    frames, roundness = _frames(source, positions, scales)
+    clear = (positions.abs() + 1.5 * scales[:, None] < image.tensor(image.extent / 2)).all(1)
+    kept = ((roundness > LEAST_ROUNDNESS) & clear).nonzero()[:most, 0]
+    positions, scales, frames = positions[kept], scales[kept], frames[kept]
+    return positions, scales, frames, _descriptors(source, positions, scales, frames)
+
+
+def _peaks(response: Tensor, most: int) -> Tensor:
+    """The strongest maxima over space and scale, as fractional (level, x, y, z)."""
+    core = response[1:-1, 1:-1, 1:-1, 1:-1]
+    # Comparing along two axes leaves so few voxels that the rest is cheaper by look-up.
+    rival = torch.maximum(response[:-2, 1:-1, 1:-1, 1:-1], response[2:, 1:-1, 1:-1, 1:-1])
+    for shifted in (slice(None, -2), slice(2, None)):
+        torch.maximum(rival, response[1:-1, 1:-1, 1:-1, shifted], out=rival)
+        torch.maximum(rival, response[1:-1, 1:-1, shifted, 1:-1], out=rival)
+    places = (core > rival.clamp_(min=LEAST_CONTRAST)).nonzero() + 1
+    strides = torch.tensor(response.stride(), device=response.device)
+    flat, index = response.view(-1), (places * strides).sum(1)
+    around = (torch.tensor(_NEIGHBOURS, device=response.device) * strides[1:]).sum(1)
+    peaks = (flat[index] >= flat[index[:, None] + around].amax(1)).nonzero()[:, 0]
+    best = peaks[flat[index[peaks]].argsort(descending=True, stable=True)[:most]]
+    index = index[best, None]
+    before, peak, after = flat[index - strides], flat[index], flat[index + strides]
+    return places[best] + (after - before) / (2 * (2 * peak - before - after)).clamp(min=1e-9)
+
+
+def _gradients(image: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Windowed gradients (n, size³, 3) on patches whose steps are the columns of `axes`.
+
+    Also gives the places of the gradients (size³, 3), from -1 to 1 across the patch.
+    """
+    lattice = image.tensor(np.indices((size + 1,) * 3).reshape(3, -1).T - size / 2)
+    patches = image.sample(positions[:, None] + lattice @ axes.mT).view(-1, *(size + 1,) * 3)
+    cubes = [patches[:, x : x + size, y : y + size, z : z + size] for x, y, z in _CORNERS.clip(0)]
+    gradients = torch.stack(cubes, -1).flatten(1, 3) @ image.tensor(_CORNERS)
+    places = image.tensor(np.indices((size,) * 3).reshape(3, -1).T * 2 + 1 - size) / size
+    radius = places.square().sum(1, keepdim=True)
+    return gradients * torch.exp(-radius) * (radius < 1.3), places
+
+
+def _frames(image: Grid, positions: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """The principal axes of the gradients, each pointing uphill, and how blob-like they are.
+
+    Choosing all three signs from the image makes descriptors equal in a mirrored copy.
+    """
+    axes = scales[:, None, None] * image.tensor(np.eye(3))
+    gradients, _ = _gradients(image, positions, axes, 6)
+    moments, frames = torch.linalg.eigh(gradients.mT @ gradients)
+    uphill = gradients.sum(1, keepdim=True) @ frames
+    roundness = 27 * moments.prod(1) / moments.sum(1).clamp(min=1e-9) ** 3
+    return frames * torch.where(uphill < 0, -1, 1), roundness
+
+
+def _descriptors(image: Grid, positions: Tensor, scales: Tensor, frames: Tensor) -> Tensor:
+    """Eight gradient directions in each of 2×2×2 cells, every sum replaced by its rank."""
+    axes = frames * (PATCH_STEP * scales[:, None, None])
+    gradients, places = _gradients(image, positions, axes, PATCH)
+    corners = image.tensor(_CORNERS)
+    cells = (0.5 + 2 * places[:, None] * corners).clamp(0, 1).prod(2)
+    strength = gradients.norm(dim=2, keepdim=True)
+    directions = (gradients @ corners.T - strength * 0.8).clamp_(min=0)
+    return (cells.T @ directions).flatten(1).argsort(stable=True).argsort().byte()

@@ -1,0 +1,44 @@
+"""From a preview to its features, on the CPU or a GPU alike."""
+
+import numpy as np
+import torch
+
+from .alignment import align
+from .anatomy import looks_like_anatomy
+from .embedding import embed, fold_pattern
+from .fingerprint import Features, Head, Preview, mirrored
+from .grid import Grid, moved
+from .keypoints import NO_KEYPOINTS, find_keypoints
+from .preview import as_grid
+from .template import shipped_template
+
+LEAST_FIT = 0.5  # T1 heads of the train split fit at 0.62 or more, and bodies at under 0.35
+LEAST_COVER = 0.3
+HEAD_EXTENTS_MM = (30, 900)  # no side of a scan that is searched for a head is outside these
+MOST_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
+
+
+@torch.inference_mode()
+def measure(preview: Preview, device: str) -> Features:
+    image = as_grid(preview, device)
+    head = _head(image, device)
+    # A tool that loses the header leaves 1 mm cubes, so such a copy shows this view of the scan.
+    cubes = np.allclose(preview.native_spacing, 1, atol=0.12)
+    bare = NO_KEYPOINTS if cubes else find_keypoints(Grid(image.values, preview.native_shape * 1.0))
+    if head:
+        anatomy = bool(head.embedding @ mirrored(head.embedding) < MOST_SYMMETRY)
+    else:
+        anatomy = looks_like_anatomy(image)
+    return Features(preview.native_spacing, head, find_keypoints(image), bare, anatomy)
+
+
+def _head(image: Grid, device: str) -> Head | None:
+    if image.extent.min() < HEAD_EXTENTS_MM[0] or image.extent.max() > HEAD_EXTENTS_MM[1]:
+        return None
+    template = shipped_template(device)
+    placed = align(image, template)
+    cover = float(image.contains(moved(template.fold_points, placed.transform)).float().mean())
+    if not (placed.fit >= LEAST_FIT and cover >= LEAST_COVER):
+        return None
+    embedding = embed(fold_pattern(image, placed.transform, template)).cpu().numpy()
+    return Head(placed.transform.cpu().double().numpy(), placed.fit, cover, embedding)

@@ -1,0 +1,85 @@
+"""Registers two previews to each other and measures how well their fine detail agrees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .alignment import FLAT
+from .grid import Grid, moved
+from .preview import AIR
+from .registration import Target, correlation, refine, scattered
+
+FINEST_MM = 2.0
+LEAST_COARSE_FIT = 0.4  # below this, the fine level is not worth computing
+LEAST_POINTS = 300
+
+
+@dataclass(frozen=True)
+class Overlay:
+    transform: np.ndarray  # (4, 4) from the first preview to the second
+    correlation: float  # of fine detail, in the middling one of many blocks
+    sharpness: float  # how much of that is lost by shifting one image a voxel and a half
+    share: float  # of the smaller foreground that both scans show
+    voxels: int  # how many of the fine level's voxels that is
+    step: float  # the fine level's resolution in mm
+
+
+def overlay(a: Grid, b: Grid, start: np.ndarray) -> Overlay | None:
+    """None if the two do not even roughly agree, from `start` on."""
+    # Take the second image's size from the first, in case its header lost it.
+    stretch = np.linalg.norm(np.linalg.inv(start[:3, :3]), axis=0)
+    b = Grid(b.values, b.extent * stretch)
+    restretch = np.diag([*stretch, 1])
+    transform = a.tensor(restretch @ start)[None]
+    turn = np.square((restretch @ start)[:3, :3])
+    step = max(FINEST_MM, np.median(a.spacing), np.median(b.spacing))
+    # Each is blurred to the other's resolution, direction by direction.
+    coarsest = np.sqrt(turn.T @ b.spacing**2), np.sqrt(turn @ a.spacing**2)
+
+    for size, most, steps in ((2 * step, 4000, 12), (step, 16000, 8)):
+        (detail_a, tissue_a), (detail_b, tissue_b) = (
+            _level(image, size, blur) for image, blur in zip((a, b), coarsest, strict=True)
+        )
+        points = scattered(tissue_a, tissue_a.values > 0.5, 2 * most)
+        there = moved(points, transform[0])
+        shared = b.contains(there, b.spacing / 2) & (tissue_b.sample(there) > 0.5)
+        share, points = float(shared.float().mean()), points[shared]
+        if len(points) < (LEAST_POINTS if size == step else 40):
+            return None
+        target = Target.of(detail_a, points[:: 1 + len(points) // (most + 1)])
+        transform, fit = refine(target, detail_b, transform, steps)
+        if size > step and not fit[0] >= LEAST_COARSE_FIT:
+            return None
+
+    size_a, size_b = (int((tissue.values > 0.5).sum()) for tissue in (tissue_a, tissue_b))
+    there = moved(target.points, transform[0])
+    shifts = a.tensor(1.5 * step * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]))
+    by_block = _block_correlations(target, detail_b.sample(there + shifts[:, None]))
+    return Overlay(
+        np.linalg.inv(restretch) @ transform[0].cpu().double().numpy(),
+        correlation=float(by_block[0].median()),
+        sharpness=float((by_block[0] - by_block[1:].mean(0)).median()),
+        share=min(1, share * size_a / min(size_a, size_b)),
+        voxels=round(share * size_a),
+        step=float(step),
+    )
+
+
+def _level(image: Grid, size: float, other_spacing: np.ndarray) -> tuple[Grid, Grid]:
+    """Local contrast at `size` mm, and a mask of tissue that keeps clear of its outline."""
+    small = image.at_resolution(size, np.maximum(0.55 * size, 0.4 * other_spacing))
+    tissue = small.holding((small.values > AIR).float()).filtered(size)
+    return small.detail(1.5 * size, FLAT), tissue.holding((tissue.values > 0.8).float())
+
+
+def _block_correlations(target: Target, samples: Tensor) -> Tensor:
+    """(shifts, 27): a scanner table or a skull that two strangers share fills few of the blocks."""
+    order = torch.arange(len(target.points) // 27 * 27, device=samples.device)
+    for axis in range(3):
+        order = order.view(3**axis, -1)
+        order = order.gather(1, target.points[order, axis].argsort(dim=1, stable=True))
+    order = order.view(27, -1)
+    wanted, seen = target.values[order], samples[:, order]
+    return correlation(wanted - wanted.mean(1, keepdim=True), seen - seen.mean(2, keepdim=True))

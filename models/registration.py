@@ -1,0 +1,81 @@
+"""Affine registration by inverse-compositional Gauss-Newton (Baker and Matthews, 2004).
+
+The fixed image's Jacobian is computed once, so a step is one `grid_sample` and one small solve.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .grid import Grid, moved
+
+LEVER_MM = 60.0  # scales the linear parameters to move points about as far as the shifts do
+DAMPING = 0.01
+# Three small rotations and three shifts, in terms of the 12 affine parameters.
+_RIGID = np.vstack([np.eye(12)[[1, 2, 6]] - np.eye(12)[[4, 8, 9]], np.eye(12)[[3, 7, 11]]])
+
+
+@dataclass(frozen=True)
+class Target:
+    """Points of a fixed image, ready to have others registered to them."""
+
+    points: Tensor  # (n, 3)
+    values: Tensor  # (n,)
+    jacobian: Tensor  # (n, 12): the change of each value with each affine parameter
+
+    @classmethod
+    def of(cls, image: Grid, points: Tensor) -> "Target":
+        reach = image.tensor(image.spacing / 2)
+        steps = torch.diag(reach)[:, None]
+        gradient = (image.sample(points + steps) - image.sample(points - steps)).T / (2 * reach)
+        levers = torch.cat([points / LEVER_MM, torch.ones_like(points[:, :1])], 1)
+        return cls(
+            points, image.sample(points), (gradient[:, :, None] * levers[:, None]).flatten(1)
+        )
+
+
+def scattered(image: Grid, mask: Tensor, most: int) -> Tensor:
+    """The coordinates of at most `most` voxels of the mask, the same on every run and device."""
+    indices = mask.nonzero()
+    if len(indices) > most:
+        fractions = torch.arange(most, dtype=torch.float64) * 0.6180339887498949 % 1
+        indices = indices[(fractions.sort().values * len(indices)).long().to(mask.device)]
+    return image.position(indices)
+
+
+def correlation(a: Tensor, b: Tensor) -> Tensor:
+    """The cosine along the last axis, which for local contrast is the correlation."""
+    return (a * b).sum(-1) / (a.square().sum(-1) * b.square().sum(-1)).sqrt().clamp(min=1e-9)
+
+
+def refine(
+    target: Target, image: Grid, transforms: Tensor, steps: int, *, rigid: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Improves `transforms` (k, 4, 4), from target to image coordinates, side by side.
+
+    Returns them with their correlations before the last step. Points that fall outside the image
+    count for nothing, so partial cover does not pull the fit.
+    """
+    identity = torch.eye(4, device=transforms.device)
+    units = image.tensor([1 / LEVER_MM] * 3 + [1])
+    freedom = image.tensor(_RIGID if rigid else np.eye(12))
+    jacobian = target.jacobian @ freedom.T
+    for _ in range(steps):
+        points = moved(target.points, transforms)
+        inside = image.contains(points).float()
+        seen, wanted = image.sample(points) * inside, target.values * inside
+        fit = correlation(seen, wanted)
+        # The image holds the target times a gain, plus detail of its own.
+        gain = fit.clamp(min=0.15) * seen.norm(dim=1) / wanted.norm(dim=1).clamp(min=1e-6)
+        residual = seen / gain.clamp(min=1e-6)[:, None] - wanted
+        hessian = (jacobian * inside[:, :, None]).mT @ jacobian
+        diagonal = hessian.diagonal(dim1=1, dim2=2)
+        diagonal += DAMPING * diagonal.mean(1, keepdim=True) + 1e-6
+        change = (torch.linalg.solve(hessian, residual @ jacobian) @ freedom).view(-1, 3, 4)
+        update = identity + torch.nn.functional.pad(change * units, (0, 0, 0, 1))
+        transforms = transforms @ torch.linalg.inv_ex(update).inverse.nan_to_num()
+        if change.abs().max() < 0.005 * image.spacing.min():
+            break
+    return transforms, fit

@@ -1,0 +1,166 @@
+"""The one verifier: whichever route proposed two scans, their voxels decide.
+
+The cascade runs from cheap to dear: fold patterns in template space, agreement of keypoints on a
+transform, registration of the previews, and last the noise of the scans themselves.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from .alterations import describe_copy, describe_orientation
+from .consensus import find_consensus
+from .embedding import fold_pattern
+from .fingerprint import Features, Preview
+from .grid import Grid
+from .noise import shared_noise
+from .overlay import Overlay, overlay
+from .preview import as_grid
+from .registration import correlation
+from .template import shipped_template
+from .volume import Volume, unpadded
+from .words import Kind, Route, Verdict
+
+# Figures are from the train split; `benchmarks/margins.py` measures them again.
+SAME_FOLDS = 0.4  # strangers 0.01 ± 0.03; one person 0.66 or more
+LEAST_VOTES = 4  # strangers' bodies get none
+LEAST_VOTES_AGAINST_FOLDS = 40  # strangers' heads get up to 25
+# The least correlation by resolution in mm: coarse images of strangers look more alike.
+# At 2 mm they reach 0.33 ± 0.05 and one person 0.77 or more; at 4 mm, 0.59 ± 0.04 and 0.95.
+LEAST_CORRELATION = {2.0: 0.64, 2.6: 0.68, 4.0: 0.84, 6.0: 0.92}
+CREDIT_FOR_FOLDS = 0.08  # off the least correlation, when fold patterns have already agreed
+COST_OF_STRETCH = 0.1  # on top, when only a change of shape makes the two agree
+MOST_STRETCH = 0.06
+LEAST_SHARPNESS = 0.18  # smooth images of strangers correlate well, but stay under 0.15 here
+LEAST_SHARE = 0.2
+LEAST_VOXELS = 8000  # for a person; a copy also has its noise to show
+
+_MIRROR = np.diag([-1.0, 1, 1, 1])
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two scans."""
+
+    features: Features
+    load_preview: Callable[[], Preview]  # most candidates are dismissed without it
+    load_original: Callable[[], Volume | None]  # None once its file is gone
+
+    @cached_property
+    def preview(self) -> Preview:
+        return self.load_preview()
+
+    @cached_property
+    def image(self) -> Grid:
+        return as_grid(self.preview, "cpu")
+
+    @cached_property
+    def folds(self) -> torch.Tensor | None:
+        if self.features.head is None:
+            return None
+        transform = self.image.tensor(self.features.head.transform)
+        return fold_pattern(self.image, transform, shipped_template("cpu"))
+
+
+@torch.inference_mode()
+def verify(a: Side, b: Side, routes: Collection[Route]) -> Verdict | None:
+    """None unless the two show one acquisition, person or object."""
+    # Registration takes its millimetres from the first scan, so that must be the one with a header.
+    if _is_bare(a) and not _is_bare(b):
+        verdict = verify(b, a, routes)
+        return verdict and verdict.reversed()
+    for start, same_folds in _starts(a, b, routes):
+        found = overlay(a.image, b.image, start)
+        if found and (verdict := _judge(a, b, found, same_folds=same_folds)):
+            return verdict
+    return None
+
+
+def fold_agreement(a: Side, b: Side) -> tuple[float, float] | None:
+    """Of two aligned heads where both were scanned: as they are, and with one mirrored."""
+    if a.folds is None or b.folds is None:
+        return None
+    direct, mirror = (
+        float(correlation((a.folds * (other != 0)).flatten(), (other * (a.folds != 0)).flatten()))
+        for other in (b.folds, b.folds.flip(0))
+    )
+    return direct, mirror
+
+
+def _starts(a: Side, b: Side, routes: Collection[Route]) -> Iterator[tuple[np.ndarray, bool]]:
+    """Rough transforms from `a` to `b` worth registering, with whether fold patterns back them."""
+    least_votes = LEAST_VOTES
+    if a.features.head and b.features.head:
+        least_votes = LEAST_VOTES_AGAINST_FOLDS
+        if Route.EMBEDDING in routes and (agreement := fold_agreement(a, b)):
+            flip = _MIRROR if agreement[1] > agreement[0] else np.eye(4)
+            if max(agreement) >= SAME_FOLDS:
+                back = np.linalg.inv(a.features.head.transform)
+                yield b.features.head.transform @ flip @ back, True
+    if Route.KEYPOINTS in routes or Route.UIDS in routes:
+        found = find_consensus(a.features.keypoints, b.features.keypoints)
+        if _is_bare(b):
+            bare = find_consensus(a.features.bare_keypoints, b.features.keypoints)
+            if bare.votes >= max(least_votes, found.votes):
+                yield bare.transform @ np.diag([*1 / a.features.spacing, 1]), False
+        if found.votes >= least_votes:
+            yield found.transform, False
+    if {Route.COPY_CODE, Route.UIDS} & set(routes):
+        box_to_box = np.diag([*b.preview.extent / a.preview.extent, 1])
+        if _rough_agreement(a, b) > 0.75:
+            yield box_to_box, False
+
+
+def _judge(a: Side, b: Side, found: Overlay, *, same_folds: bool) -> Verdict | None:
+    least = float(np.interp(found.step, *zip(*LEAST_CORRELATION.items(), strict=True)))
+    sizes = np.linalg.svd(found.transform[:3, :3])[1]
+    stretched = np.abs(np.log(sizes)).max() > MOST_STRETCH
+    least += -CREDIT_FOR_FOLDS if same_folds else COST_OF_STRETCH * stretched
+    if not (found.correlation >= min(least, 0.95) and found.share >= LEAST_SHARE):
+        return None
+    score, transform = round(found.correlation, 3), found.transform.tolist()
+
+    first, second = a.load_original(), b.load_original()
+    if first and second:
+        mapping = np.linalg.inv(_to_mm(second, b)) @ found.transform @ _to_mm(first, a)
+        if shared := shared_noise(first.first, second.first, mapping):
+            changes = ", ".join(describe_copy(first, second, shared))
+            return Verdict(Kind.COPY, score, f"The same acquisition: {changes}.", transform)
+
+    if found.sharpness < LEAST_SHARPNESS or found.voxels < LEAST_VOXELS:
+        return None
+    anatomy = a.features.anatomy and b.features.anatomy
+    what = "Brain folds match" if same_folds else "Anatomy matches" if anatomy else "Shapes match"
+    words = [f"{what} after registration (correlation {score:.2f})"]
+    words += describe_orientation(found.transform[:3, :3])
+    if first and second:
+        words.append("the noise differs, as in another acquisition or a heavily processed copy")
+    else:
+        words.append("an original is no longer at hand to tell a copy from a rescan")
+    kind = Kind.SAME_PERSON if anatomy else Kind.SAME_OBJECT
+    return Verdict(kind, score, "; ".join(words) + ".", transform)
+
+
+def _is_bare(side: Side) -> bool:
+    return bool(np.allclose(side.features.spacing, 1, atol=0.01))
+
+
+def _rough_agreement(a: Side, b: Side) -> float:
+    """Of coarse detail with the two boxes laid over each other. Stripped strangers fail here."""
+    coarse = [
+        Grid(side.image.values, np.full(3, 32.0)).at_resolution(1, 0.5).detail(1, 0.02).values
+        for side in (a, b)
+    ]
+    return float(correlation(coarse[0].flatten(), coarse[1].flatten()))
+
+
+def _to_mm(volume: Volume, side: Side) -> np.ndarray:
+    """From the scan's voxel indices to its preview's coordinates."""
+    spacing = side.features.spacing
+    centre = [(part.start + part.stop - 1) / 2 for part in unpadded(volume.first)]
+    matrix = np.diag([*spacing, 1])
+    matrix[:3, 3] = -spacing * centre
+    return matrix

@@ -1,0 +1,1 @@
+"""The workflow and its faces. Start reading at `pipeline.py`."""

@@ -1,0 +1,280 @@
+"""The reading and measuring steps: sources become scans, and previews become fingerprints."""
+
+import itertools
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from dataclasses import astuple
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sqlalchemy import delete, func, insert, or_, select, update
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.database import set_fact
+from dejascan.adapters.errors import UnreadableError
+from dejascan.adapters.schema import (
+    FingerprintRow,
+    Format,
+    InstanceRow,
+    PairRow,
+    ScanRow,
+    SourceRow,
+    Work,
+    now,
+)
+from dejascan.adapters.workers import WorkerError, as_finished
+from dejascan.models.fingerprint import METHOD_VERSION, Features
+from dejascan.models.words import Status
+
+from .cases import CASES_STALE
+from .matching import measure_preview
+from .progress import Progress
+from .reading import ReadScan, not_read, read_dicom_source, read_nifti_source
+from .workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+AHEAD = 128  # jobs handed out before the first result is stored
+INDEXED_KEYPOINTS, INDEXED_BARE_KEYPOINTS = 160, 64  # the strongest; verification uses them all
+
+
+def read_sources(
+    workspace: Workspace, workers: Executor, progress: Progress, most: int | None
+) -> bool:
+    """Reads up to `most` waiting sources, committing each. Returns whether anything changed."""
+    with workspace.db() as db:
+        waiting = select(SourceRow.id).filter_by(work=Work.WAITING).order_by(SourceRow.id)
+        ids = db.scalars(waiting.limit(most)).all()
+        done = itertools.count(1)
+
+        def jobs() -> Iterator[tuple[SourceRow, Callable[[], list[ReadScan]]]]:
+            for source in filter(None, (db.get(SourceRow, n) for n in ids)):
+                if source.problem:
+                    problem = Status(source.problem["status"]), source.problem["reason"]
+                    _store(workspace, db, source, [ReadScan("", *problem)])
+                    progress("Reading", next(done), len(ids))
+                else:
+                    db.commit()
+                    yield source, _reader(workspace, source)
+
+        for source, outcome in as_finished(jobs(), workers, AHEAD):
+            scans = result_of(outcome)
+            _store(
+                workspace, db, source, [not_read(scans)] if isinstance(scans, Exception) else scans
+            )
+            db.commit()
+            progress("Reading", next(done), len(ids))
+        removed = not db.scalar(waiting.limit(1)) and _remove_gone(db)
+        db.commit()
+    return bool(ids) or removed
+
+
+def result_of(outcome: Future) -> Any:
+    """The job's result, or as an exception the reason to list for it.
+
+    A fault of the workspace's own, such as a full disk, is raised, and leaves the job waiting.
+    """
+    try:
+        return outcome.result()
+    except (UnreadableError, WorkerError) as error:
+        return error
+    except MemoryError:
+        return UnreadableError("too large for this machine's memory")
+    except FileNotFoundError:
+        return UnreadableError("its fingerprint files are missing from the workspace")
+    except OSError:
+        raise
+    except Exception as error:
+        log.exception("A job failed unexpectedly")
+        return UnreadableError(f"internal error ({type(error).__name__}): see the log")
+
+
+def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadScan]]:
+    files = [workspace.folder / file for file in source.files]
+    if source.format is Format.NIFTI:
+        return partial(read_nifti_source, files[0], workspace.fingerprints)
+    folder = workspace.folder / "nifti" / source.key[:2] / source.key
+    derived = workspace.settings.check.include_derived
+    return partial(
+        read_dicom_source, files, workspace.fingerprints, folder, include_derived=derived
+    )
+
+
+def _store(workspace: Workspace, db: Session, source: SourceRow, scans: list[ReadScan]) -> None:
+    work = Work.FAILED if any(scan.status is Status.FAILED for scan in scans) else Work.DONE
+    unchanged = update(SourceRow).filter_by(
+        id=source.id, signature=source.signature, work=Work.WAITING
+    )
+    if not db.scalar(unchanged.values(work=work).returning(SourceRow.id)):
+        return  # it grew or went while it was being read
+    old = {row.part: row for row in db.scalars(select(ScanRow).filter_by(source_id=source.id))}
+    spare = [row for part, row in old.items() if part not in {scan.part for scan in scans}]
+    for scan in scans:
+        # The lone slice that a series began with becomes its volume.
+        row = (
+            old.get(scan.part) or (spare.pop() if spare else None) or _predecessor(db, source, scan)
+        )
+        _fill(workspace, db, row or ScanRow(), source, scan)
+    for row in spare:
+        _invalidate(db, row)
+        db.delete(row)
+
+
+def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | None:
+    """The scan that this one was before it was moved or re-filed, whose ID it keeps."""
+    if not scan.ranks:
+        return None
+    same_place = or_(ScanRow.record_id == source.record_id, SourceRow.label == source.label)
+    twins = (
+        select(ScanRow)
+        .join(SourceRow)
+        .where(ScanRow.ranks == scan.ranks, ScanRow.sha256 == scan.sha256)
+    )
+    for twin in db.scalars(twins.where(same_place, ScanRow.source_id != source.id)):
+        audited = twin.source.format is not Format.RECEIVED
+        if twin.source.work is Work.GONE or (audited and not Path(twin.source.files[0]).exists()):
+            twin.source.work = Work.GONE
+            return twin
+    return None
+
+
+def _fill(
+    workspace: Workspace, db: Session, row: ScanRow, source: SourceRow, scan: ReadScan
+) -> None:
+    fingerprint = _fingerprint(db, scan)
+    slices = [list(astuple(piece)) for piece in scan.uids.Slices]
+    original = _original(db, row, source, scan, slices)
+    was = (row.record_id, row.sha256, row.fingerprint_id, row.slices, row.repeat_of)
+    same = was == (source.record_id, scan.sha256, fingerprint and fingerprint.id, slices, None)
+    if row.id and not same:
+        _invalidate(db, row)
+    if not (same and row.status is Status.CHECKED):
+        row.status = scan.status
+    row.source_id, row.record_id, row.session = source.id, source.record_id, source.session
+    row.part, row.reason, row.sha256, row.ranks = scan.part, scan.reason, scan.sha256, scan.ranks
+    row.study_uid, row.series_uid = scan.uids.StudyInstanceUID, scan.uids.SeriesInstanceUID
+    row.facts = scan.facts | {"sop_class": scan.uids.SOPClassUID}
+    row.identity, row.slices, row.read_at = scan.identity, slices, now()
+    row.nifti = scan.nifti and str(scan.nifti.relative_to(workspace.folder))
+    row.fingerprint, row.repeat_of = fingerprint, original
+    if original:
+        row.status, row.ranks, row.fingerprint = Status.SKIPPED, None, None
+        row.reason = f"the same record, UIDs and pixels as scan {original}"
+    db.add(row)
+    db.flush()
+    if row.ranks and scan.instances and not same:
+        instances = [{"uid": u, "scan_id": row.id, "pixels": p} for u, p in scan.instances.items()]
+        db.execute(insert(InstanceRow), instances)
+
+
+def _original(
+    db: Session, row: ScanRow, source: SourceRow, scan: ReadScan, slices: list[list]
+) -> int | None:
+    """The same DICOM, from a folder and over the network, is one scan."""
+    if not (scan.identity and scan.ranks):
+        return None
+    twins = select(ScanRow).filter_by(
+        ranks=scan.ranks, sha256=scan.sha256, record_id=source.record_id
+    )
+    return next(
+        (t.id for t in db.scalars(twins) if t is not row and t.identity and t.slices == slices),
+        None,
+    )
+
+
+def _fingerprint(db: Session, scan: ReadScan) -> FingerprintRow | None:
+    if not scan.fingerprint_key:
+        return None
+    row = db.scalar(select(FingerprintRow).filter_by(key=scan.fingerprint_key))
+    if not row:
+        row = FingerprintRow(key=scan.fingerprint_key, code=scan.code, version=METHOD_VERSION)
+        db.add(row)
+    if row.work is not Work.DONE:
+        row.work = Work.WAITING
+    db.flush()
+    return row
+
+
+def _invalidate(db: Session, row: ScanRow) -> None:
+    """Drops what was known of the scan's old content, and has those that leant on it redone."""
+    of_scan = or_(PairRow.a_id == row.id, PairRow.b_id == row.id)
+    partners = {
+        n for pair in db.execute(select(PairRow.a_id, PairRow.b_id).where(of_scan)) for n in pair
+    }
+    checked = update(ScanRow).where(ScanRow.id != row.id, ScanRow.status == Status.CHECKED)
+    db.execute(checked.where(ScanRow.id.in_(partners)).values(status=Status.PENDING))
+    db.execute(delete(PairRow).where(of_scan))
+    set_fact(db, CASES_STALE, "yes")
+    db.execute(delete(InstanceRow).filter_by(scan_id=row.id))
+    repeats = select(ScanRow.source_id).filter_by(repeat_of=row.id)
+    again = update(SourceRow).where(SourceRow.id.in_(repeats), SourceRow.work != Work.GONE)
+    db.execute(again.values(work=Work.WAITING))
+
+
+def _remove_gone(db: Session) -> bool:
+    gone = select(SourceRow.id).filter_by(work=Work.GONE)
+    if not db.scalar(gone.limit(1)):
+        return False
+    for row in db.scalars(select(ScanRow).where(ScanRow.source_id.in_(gone))).all():
+        _invalidate(db, row)
+    db.execute(delete(SourceRow).filter_by(work=Work.GONE))
+    return True
+
+
+def requeue_outdated(workspace: Workspace) -> None:
+    """Fingerprints of another method version are measured again from their previews."""
+    with workspace.db() as db:
+        outdated = select(FingerprintRow.id).where(FingerprintRow.version != METHOD_VERSION)
+        if db.scalar(select(func.count()).select_from(outdated.subquery())):
+            checked = update(ScanRow).filter_by(status=Status.CHECKED)
+            db.execute(
+                checked.where(ScanRow.fingerprint_id.in_(outdated)).values(status=Status.PENDING)
+            )
+            again = update(FingerprintRow).where(FingerprintRow.version != METHOD_VERSION)
+            db.execute(again.values(work=Work.WAITING, version=METHOD_VERSION))
+            db.commit()
+
+
+def measure_previews(
+    workspace: Workspace, on_device: Callable[[], tuple[Executor, str]], progress: Progress
+) -> None:
+    with workspace.db() as db:
+        waiting = db.execute(
+            select(FingerprintRow.id, FingerprintRow.key).filter_by(work=Work.WAITING)
+        ).all()
+        if not waiting:
+            return
+        workers, device = on_device()
+        jobs = (
+            (n, partial(measure_preview, workspace.fingerprints, key, device)) for n, key in waiting
+        )
+        for done, (row_id, outcome) in enumerate(as_finished(jobs, workers, AHEAD), 1):
+            features = result_of(outcome)
+            failed = isinstance(features, Exception)
+            values = (
+                {"work": Work.FAILED, "problem": str(features)} if failed else _indexed(features)
+            )
+            db.execute(update(FingerprintRow).filter_by(id=row_id).values(values))
+            db.commit()
+            progress("Fingerprinting", done, len(waiting))
+
+
+def _indexed(features: Features) -> dict[str, Any]:
+    head = features.head
+    descriptors = [
+        features.keypoints.descriptors[:INDEXED_KEYPOINTS],
+        features.bare_keypoints.descriptors[:INDEXED_BARE_KEYPOINTS],
+    ]
+    return {
+        "work": Work.DONE,
+        "problem": "",
+        "embedding": head and head.embedding.astype("<f4").tobytes(),
+        "descriptors": np.concatenate(descriptors).tobytes(),
+        "keypoints": len(features.keypoints),
+        "head_fit": head and head.fit,
+        "well_measured": bool(head and head.well_measured and features.anatomy),
+        "anatomy": features.anatomy,
+    }

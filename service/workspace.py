@@ -1,0 +1,58 @@
+"""The folder with one installation's state."""
+
+import uuid
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy.exc import DatabaseError
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.database import fact, open_database, set_fact
+from dejascan.adapters.errors import UserError
+from dejascan.adapters.fingerprint_store import FingerprintStore
+from dejascan.adapters.schema import RunRow
+from dejascan.adapters.spool import Spool
+
+from .settings import load_settings
+
+CONFIG_NAME = "dejascan.toml"
+DATABASE_NAME = "dejascan.sqlite"
+
+
+class Workspace:
+    def __init__(self, folder: Path, config: Path | None = None, *, create: bool = False) -> None:
+        """Without `config`, the workspace's own `dejascan.toml` is read if there is one."""
+        self.folder = folder.absolute()
+        own_config = self.folder / CONFIG_NAME
+        self.settings = load_settings(config or (own_config if own_config.is_file() else None))
+        self.spool = Spool(self.folder / "spool")
+        self.fingerprints = FingerprintStore(self.folder / "fingerprints")
+        # Whoever holds this runs the pipeline and owns the index.
+        self.coordinator = FileLock(self.folder / "coordinator.lock", thread_local=False)
+        database = self.folder / DATABASE_NAME
+        try:
+            if not database.exists():
+                if not create:
+                    raise UserError(f"{folder} is not a workspace. `audit` and `serve` make one.")
+                self.folder.mkdir(parents=True, exist_ok=True)
+                self.folder.chmod(0o700)
+            with FileLock(self.folder / "migration.lock"):
+                self.engine = open_database(f"sqlite:///{database}".replace("?", "%3F"))
+                with self.db() as db:
+                    self.id = fact(db, "id") or uuid.uuid4().hex
+                    set_fact(db, "id", self.id)
+                    db.commit()
+        except OSError as error:
+            raise UserError(f"{folder} cannot be used as a workspace: {error.strerror}.") from error
+        except DatabaseError as error:
+            raise UserError(f"The database of {folder} cannot be opened: {error.orig}.") from error
+
+    def db(self) -> Session:
+        return Session(self.engine, expire_on_commit=False)
+
+    def record_run(self, **command: object) -> RunRow:
+        """Saves what was asked for and the settings in force, with secrets masked."""
+        with self.db() as db:
+            db.add(run := RunRow(command=command, settings=self.settings.model_dump(mode="json")))
+            db.commit()
+        return run
