@@ -11,6 +11,7 @@ from .schema import FactRow
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 120
+CASES_STALE = "cases stale"  # a fact, set while pairs may have changed since they were gathered
 
 
 def open_database(url: str) -> Engine:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from pydicom import Dataset, filereader
-from pydicom.tag import Tag
+from pydicom.tag import BaseTag, Tag
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
 
 from .errors import SkippedError, UnreadableError
@@ -24,7 +24,7 @@ _NAMES = (
     "SOPClassUID", "SOPInstanceUID", "InstitutionName", "PatientID", "IssuerOfPatientID",
     "StudyInstanceUID", "SeriesInstanceUID",
 )  # fmt: skip
-_TAGS = [Tag(name) for name in _NAMES]
+_TAGS: list[BaseTag | int] = [Tag(name) for name in _NAMES]
 _LAST_TAG = int(_TAGS[-1])
 
 # pydicom quotes the values that it warns of, and logs must hold no names or IDs.
@@ -60,6 +60,13 @@ def text(dataset: Dataset, name: str) -> str:
     if value is not None and dataset[name].VM > 1:
         value = "\\".join(map(str, value))
     return "" if value is None else str(value).replace("\0", "").strip()
+
+
+def dataset_of(**attributes: object) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
 
 
 def read_header(path: Path) -> Header:

@@ -101,7 +101,7 @@ def build_stacks(instances: Iterable[list[Frame]], modality: str) -> list[Stack]
 
 
 def _versions(instances: Iterable[list[Frame]]) -> Iterator[list[Frame]]:
-    """A repeated instance counts once. One UID on other pixels gives another version of the series."""
+    """A repeated instance counts once. One UID on other pixels gives another version."""
     by_uid: dict[Hashable, dict[int, list[Frame]]] = defaultdict(dict)
     for frames in instances:
         # With the place in the key, a series whose slices were all given one UID stays whole.

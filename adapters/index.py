@@ -1,4 +1,4 @@
-"""The FAISS indexes that propose candidates. They live in memory and are filled from the database."""
+"""The FAISS indexes that propose candidates: in memory, and filled from the database."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -96,7 +96,7 @@ class _KeypointIndex:
         sample = np.concatenate([batch[::stride] for batch, _ in self._batches])
         means = faiss.Kmeans(DESCRIPTOR_SIZE, cells, niter=4, min_points_per_centroid=1)
         means.train(sample.astype(np.float32))
-        return self._empty(means.centroids)
+        return self._empty(np.asarray(means.centroids))
 
     @staticmethod
     def _empty(centres: np.ndarray) -> faiss.IndexIVF:
@@ -145,7 +145,7 @@ def _ids(entries: Sequence[Entry]) -> np.ndarray:
 
 
 def _codes(entries: Sequence[Entry]) -> np.ndarray:
-    return np.frombuffer(b"".join(e.code for e in entries), np.uint8).reshape(-1, CODE_BITS // 8)
+    return _as_rows([entry.code for entry in entries])
 
 
 def _embeddings(entries: Sequence[Entry]) -> np.ndarray:
@@ -173,3 +173,15 @@ def _best(neighbours: Neighbours, ignored: Collection[int]) -> Neighbours:
         if other not in ignored:
             best.setdefault(other, score)
     return list(best.items())[:MOST_NEIGHBOURS]
+
+
+def nearest_codes(queries: Sequence[bytes], codes: Sequence[bytes]) -> list[tuple[int, int]]:
+    """For each query, the place of the nearest of `codes` and the bits in which they differ."""
+    if not (queries and codes):
+        return []
+    bits, places = faiss.knn_hamming(_as_rows(queries), _as_rows(codes), 1)
+    return list(zip(places[:, 0].tolist(), bits[:, 0].tolist(), strict=True))
+
+
+def _as_rows(codes: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(codes), np.uint8).reshape(-1, CODE_BITS // 8)

@@ -30,7 +30,7 @@ TRANSFER_SYNTAXES = sorted(
     ),
 )
 
-Receive = Callable[[bytes, str], None]  # an instance in the DICOM file format, and the calling AE
+Receive = Callable[[bytes, str], object]  # an instance in the DICOM file format, and the calling AE
 
 # These handlers would log identifiers, and cost time even when nothing is logged.
 _config.LOG_HANDLER_LEVEL = "none"
@@ -56,7 +56,7 @@ def listen(
     handlers: list = [
         (evt.EVT_CONN_OPEN, no_delay),
         (evt.EVT_REQUESTED, _admit, [admits]),
-        (evt.EVT_DATA_RECV, _acknowledge),
+        (evt.EVT_DATA_RECV, acknowledge),
         (evt.EVT_C_STORE, store, [receive]),
     ]
     try:
@@ -92,7 +92,7 @@ def _admit(event: Event, admits: Callable[[str], bool]) -> None:
         event.assoc.kill()
 
 
-def _acknowledge(event: Event) -> None:
+def acknowledge(event: Event) -> None:
     """Keeps senders that use Nagle's algorithm from waiting, and ends an endless object."""
     if hasattr(socket, "TCP_QUICKACK"):
         _socket(event).setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)

@@ -22,7 +22,14 @@ from .limits import LARGEST_SIDECAR_BYTES, check_shape
 
 SUFFIXES = (".nii", ".nii.gz")
 BEST_DEFLATE_RATIO = 1032
-_BROKEN = (ImageFileError, HeaderDataError, EOFError, ValueError, zlib.error, isal_zlib.error)
+_BROKEN: tuple[type[Exception], ...] = (
+    ImageFileError,
+    HeaderDataError,
+    EOFError,
+    ValueError,
+    zlib.error,
+    isal_zlib.error,
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,7 @@ def _stored(path: Path, proxy: ArrayProxy) -> np.ndarray:
     if path.stat().st_size * (BEST_DEFLATE_RATIO if zipped else 1) >= buffer.size:
         with igzip.open(path) if zipped else path.open("rb") as file:
             file.read(proxy.offset)
-            if file.readinto(buffer) == buffer.size:
+            if file.readinto(buffer.data) == buffer.size:
                 file.read(1)  # reaches gzip's checksum
                 return buffer.view(proxy.dtype).reshape(proxy.shape, order="F")
     raise UnreadableError("truncated: it holds fewer voxels than its header says")
@@ -87,7 +94,7 @@ def _stored(path: Path, proxy: ArrayProxy) -> np.ndarray:
 
 def canonical(stored: np.ndarray, affine: np.ndarray, slope: float = 1, inter: float = 0) -> Volume:
     """Turns the axes to RAS+ without interpolation, scales in float64, and rounds to float32."""
-    stored = stored.reshape((*stored.shape, 1, 1)[:3] + (-1,), order="F")
+    stored = stored.reshape((*(*stored.shape, 1, 1)[:3], -1), order="F")
     if stored.shape[3] == 1:
         stored = stored[..., 0]
     if sorted(stored.shape)[-3] == 1:

@@ -2,19 +2,36 @@
 
 import io
 import ssl
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import pydicom
-from pynetdicom import AE, build_context, evt
+from pydicom import uid
+from pynetdicom import AE, build_context, build_role, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
+from .dicom_header import dataset_of, text
 from .errors import PacsError
-from .listener import no_delay
+from .listener import TRANSFER_SYNTAXES, VERIFICATION, acknowledge, no_delay, store
+from .pacs import MOST_RESULTS, Level, NotOfferedError, Query
+
+FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{n}" for n in (1, 2, 3))  # Study Root
+_CUT_SHORT = (0xFE00, 0xA700)  # how servers end a list at their limit
+# C-GET must name beforehand what it will take, in at most 128 contexts of one syntax each.
+GET_CLASSES = [
+    uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage,
+    uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage,
+    uid.PositronEmissionTomographyImageStorage, uid.SecondaryCaptureImageStorage,
+]  # fmt: skip
+GET_SYNTAXES = [
+    syntax for syntax in TRANSFER_SYNTAXES
+    if not any(word in syntax.name for word in ("MPEG", "HEVC", "SMPTE", "JPIP", "Part 2"))
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,46 @@ class DimsePacs:
     own_ae_title: str
     timeout: float
     tls: ssl.SSLContext | None = None
+    move: bool = False  # have it send series to the listener, instead of on the same association
+
+    def echo(self) -> None:
+        with self._association([build_context(VERIFICATION)]) as association:
+            _check(association.send_c_echo())
+
+    def find(self, level: Level, query: Query) -> list[dict[str, str]]:
+        rows = []
+        with self._association([build_context(FIND)]) as association:
+            for status, found in association.send_c_find(_identifier(level, query), FIND):
+                if found is not None:
+                    rows.append({name: text(found, name) for name in query})
+                elif not (rows and status.get("Status") in _CUT_SHORT):
+                    _check(status)
+                if len(rows) == MOST_RESULTS:
+                    association.abort()
+                    break
+        return rows
+
+    def retrieve(self, series: Query, receive: Callable[[bytes], None], seconds: float) -> None:
+        deadline, identifier = time.monotonic() + seconds, _identifier("SERIES", series)
+        contexts = [build_context(MOVE if self.move else GET)]
+        contexts += [
+            build_context(c, s) for c in GET_CLASSES for s in GET_SYNTAXES if not self.move
+        ]
+        roles = [build_role(c, scp_role=True) for c in GET_CLASSES if not self.move]
+        handlers = [(evt.EVT_C_STORE, store, [lambda instance, _: receive(instance)])]
+        with self._association(contexts, handlers, ext_neg=roles) as association:
+            if self.move:
+                replies = association.send_c_move(identifier, self.own_ae_title, MOVE)
+            else:
+                replies = association.send_c_get(identifier, GET)
+            for status, _ in replies:
+                if time.monotonic() > deadline:
+                    association.abort()
+                    raise PacsError("the series took longer than series_seconds")
+                if status.get("Status") != 0xFF00:
+                    _check(status)
+                    if failed := status.get("NumberOfFailedSuboperations"):
+                        raise PacsError(f"it could not send {failed} instances")
 
     def store(self, instance: bytes) -> None:
         dataset = pydicom.dcmread(io.BytesIO(instance))
@@ -45,7 +102,11 @@ class DimsePacs:
                 contexts,
                 self.ae_title,
                 max_pdu=1 << 20,
-                evt_handlers=[(evt.EVT_CONN_OPEN, no_delay), *(handlers or [])],
+                evt_handlers=[
+                    (evt.EVT_CONN_OPEN, no_delay),
+                    (evt.EVT_DATA_RECV, acknowledge),
+                    *(handlers or []),
+                ],
                 tls_args=(self.tls, self.host) if self.tls else None,
                 **options,
             )
@@ -53,14 +114,26 @@ class DimsePacs:
             raise PacsError(f"it cannot be reached: {error.strerror}") from error
         if association.is_rejected:
             raise PacsError("it rejected the association: check both AE titles")
+        if contexts[0].abstract_syntax in [
+            c.abstract_syntax for c in association.rejected_contexts
+        ]:
+            association.release()
+            raise NotOfferedError("it does not offer this service")
         if not association.is_established:
-            raise PacsError("it cannot be reached, or does not offer this service")
+            raise PacsError("it cannot be reached")
         try:
             yield association
-        except (RuntimeError, ValueError) as error:  # aborted meanwhile, or no context accepted
-            raise PacsError("it dropped the association, or does not offer this service") from error
+        except RuntimeError as error:
+            raise PacsError("it dropped the association") from error
         finally:
             association.release()
+
+
+def _identifier(level: Level, query: Query) -> pydicom.Dataset:
+    identifier = dataset_of(QueryRetrieveLevel=level, **query)
+    if not all(value.isascii() for value in query.values()):
+        identifier.SpecificCharacterSet = "ISO_IR 192"
+    return identifier
 
 
 def _check(status: pydicom.Dataset) -> None:

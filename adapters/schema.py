@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, Enum, ForeignKey, MetaData, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from dejascan.models.words import Kind, Record, Status
+from dejascan.models.words import Answer, Kind, Record, Status
 
 
 def now() -> datetime:
@@ -21,6 +21,7 @@ class Work(StrEnum):
     WAITING = "waiting"
     DONE = "done"
     FAILED = "failed"
+    MOVED = "moved"  # re-filed in its PACS, and not yet fetched again
     GONE = "gone"
 
 
@@ -49,8 +50,8 @@ class Row(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar = {
-        dict[str, Any]: JSON,
-        list[Any]: JSON,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON(none_as_null=True),
         StrEnum: Enum(
             StrEnum, native_enum=False, length=20, values_callable=lambda kind: list(map(str, kind))
         ),
@@ -110,8 +111,10 @@ class SourceRow(Row):
     problem: Mapped[dict[str, Any] | None]  # a status and reason, if known without reading it
     signature: Mapped[str]  # changes when the content may have
     record_id: Mapped[int] = mapped_column(ForeignKey("records.id"), index=True)
-    session: Mapped[str]
+    session: Mapped[str] = mapped_column(index=True)
     work: Mapped[Work] = mapped_column(index=True)
+    whole: Mapped[bool] = mapped_column(default=True)  # false once the spool let earlier files go
+    baseline: Mapped[bool] = mapped_column(default=False)  # from a first sweep, and not released
 
     record: Mapped[RecordRow] = relationship()
     scans: Mapped[list["ScanRow"]] = relationship(back_populates="source", passive_deletes="all")
@@ -150,6 +153,8 @@ class ScanRow(Row):
     ranks: Mapped[str | None] = mapped_column(index=True)  # none for a scan that matches nothing
     fingerprint_id: Mapped[int | None] = mapped_column(ForeignKey("fingerprints.id"), index=True)
     repeat_of: Mapped[int | None] = mapped_column(index=True)  # the scan that this one is, again
+    derived: Mapped[bool]  # a reformat or a localizer
+    irregular: Mapped[bool]  # tilted, or unevenly spaced
     study_uid: Mapped[str] = mapped_column(index=True)
     series_uid: Mapped[str]
     facts: Mapped[dict[str, Any]]  # shape, spacing, modality, date, sex, age
@@ -185,6 +190,101 @@ class CaseRow(Row):
     live: Mapped[bool] = mapped_column(default=True)  # false once it has no pairs left
     merged_into: Mapped[int | None]
     opened: Mapped[datetime] = mapped_column(default=now)
+    answer: Mapped[Answer | None]
+    reopened: Mapped[bool] = mapped_column(default=False)  # evidence has come since the answer
+    revision: Mapped[int] = mapped_column(default=0)  # how many decisions it has had
+    answered_on: Mapped[dict[str, Any]] = mapped_column(default=dict)  # its kinds and records then
+
+    records: Mapped[list[RecordRow]] = relationship(secondary="case_records", order_by=RecordRow.id)
+
+    @property
+    def status(self) -> str:
+        if not self.live:
+            return "resolved"
+        return "open" if self.reopened or not self.answer else self.answer.value
+
+    @property
+    def rejected(self) -> bool:
+        return bool(self.answer and self.answer.rejects and not self.reopened)
+
+
+class CaseRecordRow(Row):
+    __tablename__ = "case_records"
+    case_id: Mapped[int] = mapped_column(
+        ForeignKey("cases.id", ondelete="CASCADE"), primary_key=True
+    )
+    record_id: Mapped[int] = mapped_column(
+        ForeignKey("records.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+
+
+class DecisionRow(Row):
+    """Never changed once written: an undo is one more decision."""
+
+    __tablename__ = "decisions"
+    case_id: Mapped[int] = mapped_column(
+        ForeignKey("cases.id", ondelete="CASCADE"), primary_key=True
+    )
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    answer: Mapped[Answer | None]
+    replaced: Mapped[Answer | None]
+    undo: Mapped[bool]
+    answered_on: Mapped[dict[str, Any]]
+    reviewer: Mapped[str]
+    note: Mapped[str]
+    at: Mapped[datetime] = mapped_column(default=now)
+
+
+class LinkRow(Row):
+    """Two records that the site knows to be one person, or relatives."""
+
+    __tablename__ = "links"
+    a_id: Mapped[int] = mapped_column(
+        ForeignKey("records.id", ondelete="CASCADE"), primary_key=True
+    )
+    b_id: Mapped[int] = mapped_column(
+        ForeignKey("records.id", ondelete="CASCADE"), primary_key=True
+    )
+    same_person: Mapped[bool]
+
+    a: Mapped[RecordRow] = relationship(foreign_keys=[a_id], lazy="joined")
+    b: Mapped[RecordRow] = relationship(foreign_keys=[b_id], lazy="joined")
+
+
+class UserRow(Row):
+    __tablename__ = "users"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    password: Mapped[str | None]  # a salted scrypt digest
+    grants: Mapped[dict[str, Any]]  # roles by dataset, with "*" for all
+
+
+class TokenRow(Row):
+    """The digest of a login's cookie, or of an API token."""
+
+    __tablename__ = "tokens"
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    user: Mapped[str] = mapped_column(ForeignKey("users.name", ondelete="CASCADE"))
+    expires: Mapped[datetime | None]
+
+
+class HoldingRow(Row):
+    """A study as the last sweep saw it in a PACS."""
+
+    __tablename__ = "holdings"
+    pacs: Mapped[str] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(primary_key=True, index=True)
+    subject: Mapped[str] = mapped_column(primary_key=True)
+    signature: Mapped[str]  # empty until all its series are fetched
+    series: Mapped[dict[str, Any]]  # the fetched series' instance counts, by UID
+
+
+class SweepRow(Row):
+    __tablename__ = "sweeps"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    pacs: Mapped[str]
+    ended: Mapped[datetime] = mapped_column(default=now)
+    finished: Mapped[bool]  # it went through every study, though some series may have failed
+    outcome: Mapped[dict[str, Any]]
 
 
 class PairRow(Row):
@@ -215,7 +315,9 @@ class ReportRow(Row):
     pacs: Mapped[str]
     revision: Mapped[int]
     finding: Mapped[Finding]
-    content: Mapped[bytes] = mapped_column(deferred=True)
+    about: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # what the SR will be made from
+    sop_uid: Mapped[str | None]  # set before the first try, so the PACS may have it
+    dropped: Mapped[bool] = mapped_column(default=False)  # overtaken, or its study is gone
     attempts: Mapped[int] = mapped_column(default=0)
     problem: Mapped[str] = mapped_column(default="")
     due: Mapped[datetime] = mapped_column(default=now)

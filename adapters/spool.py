@@ -8,18 +8,19 @@ Names are digests, so no UID or ID ever becomes part of a path, and a resent ins
 place of its twin while a different one with the same UID does not.
 """
 
+import fcntl
 import hashlib
 import json
-import threading
+import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .files import durable, sync_folder
+from filelock import FileLock, Timeout
 
-_FIRST_WRITE = threading.Lock()
+from .files import durable, make_folder, sync_folder
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Series:
     study_uid: str
     series_uid: str
     pacs: str = ""  # where it first came from, if that is a configured PACS
+    baseline: bool = False  # it came with that PACS's first sweep
 
     @property
     def key(self) -> str:
@@ -41,52 +43,80 @@ class Spool:
     folder: Path
 
     def store(self, series: Series, instance: bytes) -> None:
+        name = hashlib.sha256(instance).hexdigest()[:32] + ".dcm"
         about = self.series_folder(series.key) / "about.json"
-        with _FIRST_WRITE:
+        with self.lock(series.key, fcntl.LOCK_SH):
             if not about.exists():
                 with durable(about) as file:
                     file.write(json.dumps(asdict(series)).encode())
-        name = hashlib.sha256(instance).hexdigest()[:32] + ".dcm"
-        for last_try in (False, False, True):
-            try:
-                with durable(self.folder / "incoming" / series.key / name) as file:
-                    file.write(instance)
-                return
-            except FileNotFoundError:  # `take_quiet` removed the emptied folder just then
-                if last_try:
-                    raise
+            with durable(self.folder / "incoming" / series.key / name) as file:
+                file.write(instance)
 
-    def take_quiet(self, quiet_seconds: float, take: Callable[[Series, list[Path]], None]) -> int:
-        """Hands over each series that had no new instance for that long, with all its files.
+    def take(
+        self,
+        ready: Callable[[Series, float], bool],
+        hand_over: Callable[[Series, list[Path]], None],
+    ) -> None:
+        """Hands over, with all its files, each series that is `ready` after so many quiet seconds.
 
-        Its incoming folder goes only after `take` returns, so a crash repeats the handover.
+        Its incoming folder goes only after the handover, so a crash repeats that.
         """
-        taken = 0
         for incoming in self.waiting():
-            if time.time() - incoming.stat().st_mtime < quiet_seconds:
-                continue
             home = self.series_folder(incoming.name)
-            for file in incoming.glob("*.dcm"):
-                file.replace(home / file.name)
-            sync_folder(home)
-            series = Series(**json.loads((home / "about.json").read_bytes()))
-            files = sorted(
-                home.glob("*.dcm"), key=lambda file: (file.stat().st_mtime_ns, file.name)
-            )
-            if files:
-                take(series, files)
-                taken += 1
-            with suppress(OSError):  # not empty: more has arrived
-                incoming.rmdir()
-        return taken
+            with suppress(FileNotFoundError):  # taken, or forgotten, meanwhile
+                series = self.about(home)
+                if not ready(series, time.time() - incoming.stat().st_mtime):
+                    continue
+                with self.lock(series.key):
+                    for file in incoming.glob("*.dcm"):
+                        file.replace(home / file.name)
+                    sync_folder(home)
+                    if files := self.files(home):
+                        hand_over(series, files)
+                    shutil.rmtree(incoming)  # with writes that a crash cut short, unacknowledged
+
+    def files(self, series_folder: Path) -> list[Path]:
+        """Oldest first."""
+        return sorted(series_folder.glob("*.dcm"), key=lambda f: (f.stat().st_mtime_ns, f.name))
+
+    @contextmanager
+    def lock(self, key: str, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+        """Shared among those who write to a series, and exclusive while its files move or go."""
+        make_folder(self.folder / "locks")
+        with (self.folder / "locks" / key[:2]).open("a+b") as file:
+            fcntl.flock(file, mode)
+            yield
+
+    def claim(self, series_uid: str) -> FileLock:
+        """Held by a sweep while it fetches the series, however long the PACS pauses."""
+        return FileLock(
+            self.folder / "claims" / hashlib.sha256(series_uid.encode()).hexdigest()[:2]
+        )
+
+    def is_claimed(self, series_uid: str) -> bool:
+        with suppress(Timeout), self.claim(series_uid).acquire(blocking=False):
+            return False
+        return True
+
+    def about(self, series_folder: Path) -> Series:
+        return Series(**json.loads((series_folder / "about.json").read_bytes()))
+
+    def held(self) -> list[Path]:
+        return sorted(path.parent for path in self.folder.glob("series/*/*/about.json"))
+
+    def idle_seconds(self, key: str) -> float:
+        """Since the series was last handed over; less than none while more is coming in."""
+        if (self.folder / "incoming" / key).exists():
+            return -1
+        return time.time() - self.series_folder(key).stat().st_mtime
+
+    def remove(self, key: str) -> None:
+        for folder in (self.folder / "incoming" / key, self.series_folder(key)):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder)
 
     def waiting(self) -> list[Path]:
         return sorted(self.folder.glob("incoming/*"))
 
     def series_folder(self, key: str) -> Path:
         return self.folder / "series" / key[:2] / key
-
-    def remove_unfinished(self) -> None:
-        """Clears writes that a crash cut short. None was acknowledged. Call it before listening."""
-        for part in self.folder.glob("incoming/*/.*.part"):
-            part.unlink()

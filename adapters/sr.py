@@ -16,7 +16,7 @@ from pydicom.dataelem import DataElement
 from pydicom.sr.coding import Code
 from pydicom.tag import Tag
 
-from .dicom_header import IDENTITY
+from .dicom_header import IDENTITY, dataset_of
 
 SERIES_DESCRIPTION = "dejascan identity check"
 SERIES_NUMBER = 9900
@@ -56,7 +56,10 @@ class Content:
     series: Sequence[FlaggedSeries]
     texts: Sequence[tuple[str, str]]  # a name from CODES, and its text
     verified_by: tuple[str, str] | None = None  # the reviewer and the organisation
-    predecessor: Dataset | None = None
+    predecessor: tuple[str, int] | None = None  # its Study Instance UID and revision
+
+    def uid(self, part: object) -> str:
+        return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{self.seed} {part}').int}"  # PS3.5 B.2
 
 
 def write_sr(content: Content) -> bytes:
@@ -78,10 +81,10 @@ def write_sr(content: Content) -> bytes:
         document = sr.ComprehensiveSR(
             evidence=[_instance(identity, s, uid) for s in content.series for uid in s.sop_uids],
             content=root,
-            series_instance_uid=_uid(f"{content.seed} series"),
+            series_instance_uid=content.uid(identity.StudyInstanceUID),
             series_number=SERIES_NUMBER,
             series_description=SERIES_DESCRIPTION,
-            sop_instance_uid=_uid(f"{content.seed} {content.revision}"),
+            sop_instance_uid=content.uid(content.revision),
             instance_number=content.revision,
             manufacturer="dejascan",
             software_versions=version("dejascan"),
@@ -90,22 +93,23 @@ def write_sr(content: Content) -> bytes:
             is_verified=content.verified_by is not None,
             verifying_observer_name=reviewer and f"{reviewer}^",
             verifying_organization=organisation,
-            previous_versions=[content.predecessor] if content.predecessor else None,
             specific_character_set="ISO_IR 192",
         )
     document.update(identity)
     document.CurrentRequestedProcedureEvidenceSequence = _evidence(content.series)
+    if content.predecessor:
+        study_uid, revision = content.predecessor
+        earlier = FlaggedSeries(
+            study_uid, content.uid(study_uid), document.SOPClassUID, [content.uid(revision)]
+        )
+        document.PredecessorDocumentsSequence = _evidence([earlier])
     document.pop("PertinentOtherEvidenceSequence", None)
     document.CodingSchemeIdentificationSequence = [
-        _item(CodingSchemeDesignator=SCHEME, CodingSchemeName="dejascan")
+        dataset_of(CodingSchemeDesignator=SCHEME, CodingSchemeName="dejascan")
     ]
     encoded = io.BytesIO()
     document.save_as(encoded, enforce_file_format=True)
     return encoded.getvalue()
-
-
-def _uid(seed: str) -> str:
-    return f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, seed).int}"  # PS3.5 B.2
 
 
 def _cleaned(identity: Mapping[str, str]) -> Dataset:
@@ -139,8 +143,10 @@ def _is_date(value: str) -> bool:
 
 def _instance(identity: Dataset, series: FlaggedSeries, sop_uid: str) -> Dataset:
     instance = Dataset(dict(identity))
-    instance.update(_item(SOPClassUID=series.sop_class, SOPInstanceUID=sop_uid))
-    instance.update(_item(StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.series_uid))
+    instance.update(dataset_of(SOPClassUID=series.sop_class, SOPInstanceUID=sop_uid))
+    instance.update(
+        dataset_of(StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.series_uid)
+    )
     return instance
 
 
@@ -151,13 +157,15 @@ def _evidence(flagged: Sequence[FlaggedSeries]) -> list[Dataset]:
         instances = studies.setdefault(series.study_uid, {}).setdefault(series.series_uid, {})
         instances.update(dict.fromkeys(series.sop_uids, series.sop_class))
     return [
-        _item(
+        dataset_of(
             StudyInstanceUID=study_uid,
             ReferencedSeriesSequence=[
-                _item(
+                dataset_of(
                     SeriesInstanceUID=series_uid,
                     ReferencedSOPSequence=[
-                        _item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_uid)
+                        dataset_of(
+                            ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=sop_uid
+                        )
                         for sop_uid, sop_class in instances.items()
                     ],
                 )
@@ -166,9 +174,3 @@ def _evidence(flagged: Sequence[FlaggedSeries]) -> list[Dataset]:
         )
         for study_uid, study in studies.items()
     ]
-
-
-def _item(**attributes: object) -> Dataset:
-    item = Dataset()
-    item.update(attributes)
-    return item

@@ -6,9 +6,17 @@ import queue
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
 from itertools import islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -18,6 +26,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Tag = TypeVar("Tag")
 
+TRIES = 3  # a worker may be killed for memory that another job took
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # glibc would return every large array to the kernel, and fault it in again for the next scan.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(256 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
@@ -56,7 +65,6 @@ class Workers(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
         """Abandons running jobs: the job table still holds them."""
-        self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._all:
             worker.close()
         self._threads.shutdown(wait)
@@ -67,23 +75,32 @@ class _Worker:
         self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
+        self._changing = threading.Lock()
 
     def run(self, job: object) -> Any:
-        if self._closed:
-            raise WorkerError("the service is stopping")
-        if self._process is None or self._process.poll() is not None:
-            self._process = self._start()
-        try:
-            self._pipe.send(job)
-            if not self._pipe.poll(self._timeout):
-                self._kill()
-                raise WorkerError(f"took longer than the {self._timeout:g} s allowed")
-            succeeded, outcome = self._pipe.recv()
-        except (EOFError, OSError) as error:
-            raise WorkerError(f"its worker died (exit status {self._process.wait()})") from error
-        if succeeded:
-            return outcome
-        raise outcome
+        for _ in range(TRIES):
+            with self._changing:
+                if self._closed:
+                    raise CancelledError
+                if self._process is None or self._process.poll() is not None:
+                    self._process = self._start()
+            try:
+                self._pipe.send(job)
+                if not self._pipe.poll(self._timeout):
+                    self._kill()
+                    raise WorkerError(f"took longer than the {self._timeout:g} s allowed")
+                succeeded, outcome = self._pipe.recv()
+            except (EOFError, OSError):
+                status = self._process.wait()
+                continue
+            if succeeded:
+                return outcome
+            raise outcome
+        raise (
+            CancelledError
+            if self._closed
+            else WorkerError(f"its worker died (exit status {status})")
+        )
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._pipe, theirs = Pipe()
@@ -101,8 +118,9 @@ class _Worker:
             self._process.wait()
 
     def close(self) -> None:
-        self._closed = True
-        self._kill()
+        with self._changing:
+            self._closed = True
+            self._kill()
 
 
 def as_finished(

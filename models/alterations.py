@@ -62,7 +62,7 @@ def _intensities(values: np.ndarray, *, judge_scatter: bool) -> list[str]:
         return []
     words = []
     for side, (sign, at_limit) in itertools.product((0, 1), zip((-1, 1), at_limits, strict=True)):
-        # What the other scan shows where this one is stuck at a limit, signed so that more is beyond.
+        # What the other shows where this one is stuck at a limit, signed so that more is beyond.
         hidden, rest = sign * values[1 - side, at_limit[side]], sign * intact[1 - side]
         beyond_noise = 12 * _scatter(intact[side], intact[1 - side]) + 0.05 * rest.std()
         edge, enough = np.quantile(rest, 0.99), 0.001 * values.shape[1]

@@ -42,7 +42,7 @@ def find_consensus(a: Keypoints, b: Keypoints) -> Consensus:
             transform = _fit(here[agreed], there[agreed], turns[agreed])
             error = np.linalg.norm(here @ transform[:3, :3].T + transform[:3, 3] - there, axis=1)
             turned = turns.reshape(-1, 9) @ transform[:3, :3].ravel() > FRAME_TOLERANCE
-            agreed = turned & (error < slack * PLACE_TOLERANCE * scale)  # noqa: PLW2901
+            agreed = turned & (error < slack * PLACE_TOLERANCE * scale)
         else:
             if agreed.sum() > best.votes:
                 best = Consensus(transform, int(agreed.sum()))

@@ -1,5 +1,6 @@
 """Positive evidence that two scans of one record show two people."""
 
+import numpy as np
 import torch
 
 from .verification import Side, fold_agreement, verify
@@ -11,7 +12,8 @@ MOST_FOLD_AGREEMENT = 0.2  # strangers 0.01 ± 0.03; one person 0.66 or more
 @torch.inference_mode()
 def tell_apart(a: Side, b: Side) -> Verdict | None:
     """None unless both heads are well measured and every way of matching them fails."""
-    if not all(f.head and f.head.well_measured and f.anatomy for f in (a.features, b.features)):
+    first, second = a.features.head, b.features.head
+    if not (first and second and first.well_measured and second.well_measured):
         return None
     agreement = max(fold_agreement(a, b) or [1])
     if agreement > MOST_FOLD_AGREEMENT or verify(a, b, [Route.KEYPOINTS]):
@@ -19,4 +21,7 @@ def tell_apart(a: Side, b: Side) -> Verdict | None:
     evidence = (
         f"Both brains were measured well, and their folds differ (correlation {agreement:.2f})."
     )
-    return Verdict(Kind.MIXED_RECORD, round(1 - max(agreement, 0), 3), evidence)
+    by_template = second.transform @ np.linalg.inv(first.transform)
+    return Verdict(
+        Kind.MIXED_RECORD, round(1 - max(agreement, 0), 3), evidence, by_template.tolist()
+    )

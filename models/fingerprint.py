@@ -66,4 +66,4 @@ class Features:
 
 def mirrored(embedding: np.ndarray) -> np.ndarray:
     """The embedding of the same head with left and right swapped."""
-    return embedding * np.repeat(np.float32([1, -1]), EMBEDDING_SIZE // 2)
+    return embedding * np.repeat(np.array([1, -1], np.float32), EMBEDDING_SIZE // 2)

@@ -49,7 +49,7 @@ class Grid:
         return self.holding(values)
 
     def at_resolution(self, step: ArrayLike, sigma: ArrayLike) -> "Grid":
-        """Resamples to about `step` mm, with a total blur of `sigma` mm counting the image's own."""
+        """Resamples to about `step` mm, blurred to `sigma` mm counting the image's own blur."""
         missing = np.square(sigma) - np.square(VOXEL_BLUR * self.spacing)
         shape = np.maximum(np.round(self.extent / np.asarray(step)), 2)
         return self.filtered(np.sqrt(missing.clip(0)), shape)

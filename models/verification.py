@@ -115,7 +115,7 @@ def _starts(a: Side, b: Side, routes: Collection[Route]) -> Iterator[tuple[np.nd
 
 
 def _judge(a: Side, b: Side, found: Overlay, *, same_folds: bool) -> Verdict | None:
-    least = float(np.interp(found.step, *zip(*LEAST_CORRELATION.items(), strict=True)))
+    least = float(np.interp(found.step, list(LEAST_CORRELATION), list(LEAST_CORRELATION.values())))
     sizes = np.linalg.svd(found.transform[:3, :3])[1]
     stretched = np.abs(np.log(sizes)).max() > MOST_STRETCH
     least += -CREDIT_FOR_FOLDS if same_folds else COST_OF_STRETCH * stretched
@@ -132,7 +132,7 @@ def _judge(a: Side, b: Side, found: Overlay, *, same_folds: bool) -> Verdict | N
 
     if found.sharpness < LEAST_SHARPNESS or found.voxels < LEAST_VOXELS:
         return None
-    anatomy = a.features.anatomy and b.features.anatomy
+    anatomy = a.features.anatomy or b.features.anatomy  # heavy noise can hide it in one
     what = "Brain folds match" if same_folds else "Anatomy matches" if anatomy else "Shapes match"
     words = [f"{what} after registration (correlation {score:.2f})"]
     words += describe_orientation(found.transform[:3, :3])

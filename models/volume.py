@@ -15,7 +15,7 @@ class Volume:
 
     @cached_property
     def first(self) -> np.ndarray:
-        """The first time point with gaps filled, which stands for the scan in all but the digests."""
+        """The first time point, gaps filled. It stands for the scan in all but the digests."""
         voxels = self.voxels if self.voxels.ndim == 3 else self.voxels[..., 0]
         if np.isfinite(voxels.min()) and np.isfinite(voxels.max()):
             return voxels

@@ -23,6 +23,12 @@ class Level(StrEnum):
     WITHIN_DATASET = "within_dataset"
     ACROSS_DATASETS = "across_datasets"
 
+    @classmethod
+    def of(cls, same_dataset: bool, same_record: bool, same_session: bool) -> "Level":
+        if same_record:
+            return cls.WITHIN_SESSION if same_session else cls.WITHIN_SUBJECT
+        return cls.WITHIN_DATASET if same_dataset else cls.ACROSS_DATASETS
+
 
 class Status(StrEnum):
     """How far a scan got."""
@@ -31,6 +37,20 @@ class Status(StrEnum):
     CHECKED = "checked"
     SKIPPED = "skipped"
     FAILED = "failed"
+
+
+class Answer(StrEnum):
+    """What a reviewer says of a case."""
+
+    YES = "yes"
+    NO = "no"
+    MAYBE = "maybe"
+    RELATIVE = "relative"  # a twin or relative: two people, to be kept on one side of a split
+    NOT_A_PERSON = "not_a_person"
+
+    @property
+    def rejects(self) -> bool:
+        return self not in (Answer.YES, Answer.MAYBE)
 
 
 class Route(StrEnum):
@@ -60,11 +80,3 @@ class Verdict:
     def reversed(self) -> "Verdict":
         """The verdict with the two scans in the other order."""
         return replace(self, transform=self.transform and np.linalg.inv(self.transform).tolist())
-
-
-def level_of(a: Record, session_a: str, b: Record, session_b: str) -> Level:
-    if a.dataset != b.dataset:
-        return Level.ACROSS_DATASETS
-    if a.subject != b.subject:
-        return Level.WITHIN_DATASET
-    return Level.WITHIN_SESSION if session_a == session_b else Level.WITHIN_SUBJECT

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session, joinedload, selectinload
 
-from dejascan.adapters.database import fact, set_fact
-from dejascan.adapters.schema import CaseRow, PairRow, ScanRow
-from dejascan.models.words import Kind
+from dejascan.adapters.database import CASES_STALE, fact, set_fact
+from dejascan.adapters.schema import CaseRow, PairRow, ScanRow, now
+from dejascan.models.words import Answer, Kind, Status
 
 from .clusters import CROWD, Clusters
+from .links import KnownLinks
 from .workspace import Workspace
 
 # Scans linked across more records than this make one case, not one for each two records.
 MOST_RECORDS_APART = 5
-CASES_STALE = "cases stale"  # a fact, set while pairs may have changed since they were gathered
 _CROWD_NOTE = "One object under many IDs, such as a phantom, a template or a test volunteer."
 
 WITH_SCANS = [
@@ -27,61 +27,101 @@ WITH_SCANS = [
 def gather_cases(workspace: Workspace) -> None:
     """A case keeps its number for good: it outlives its pairs, and is taken up again by its key."""
     with workspace.db() as db:
-        if not fact(db, CASES_STALE):
+        # Until a changed scan is checked again its pairs are missing, and its case would end.
+        unchecked = db.scalar(select(ScanRow.id).filter_by(status=Status.PENDING).limit(1))
+        if unchecked or not fact(db, CASES_STALE):
             return
-        clusters = Clusters(db)
-        cases = {case.key: case for case in db.scalars(select(CaseRow))}
+        set_fact(db, CASES_STALE, "")
+        set_fact(db, "cases gathered", now().isoformat())
+        db.flush()  # takes the write lock, so no decision slips in between reading and writing
+        cases = {
+            c.key: c for c in db.scalars(select(CaseRow).options(selectinload(CaseRow.records)))
+        }
         by_id = {case.id: case for case in cases.values()}
-        gathered: dict[str, list[PairRow]] = defaultdict(list)
-        crowds: dict[int, list[PairRow]] = defaultdict(list)
-        for pair in db.scalars(
-            select(PairRow).options(*WITH_SCANS).order_by(PairRow.b_id, PairRow.a_id)
-        ):
-            low, high = sorted((pair.a.record_id, pair.b.record_id))
-            if pair.kind is Kind.MIXED_RECORD:
-                gathered[f"mixed {low}"].append(pair)
-            elif low == high:
-                pair.case_id = None  # a repeat inside one record is only listed
-            elif clusters.records(pair.a_id) > (MOST_RECORDS_APART if _anatomy(pair) else 2):
-                crowds[id(clusters.scans(pair.a_id))].append(pair)
-            else:
-                gathered[f"records {low} {high}"].append(pair)
-        for pairs in crowds.values():
-            earlier = (by_id[n].key for n in sorted({p.case_id for p in pairs if p.case_id}))
-            free = (key for key in earlier if key.startswith("crowd") and key not in gathered)
-            gathered[next(free, f"crowd {min(p.a_id for p in pairs)}")] += pairs
-
+        clusters = Clusters(db)
+        gathered = _by_key(db, cases, clusters)
+        orphans = [case for key, case in cases.items() if key not in gathered]
+        decided = {
+            tuple(ids): case for case in orphans for ids in case.answered_on.get("pairs", [])
+        }
+        for case in orphans:
+            case.live = False
         for key, pairs in gathered.items():
-            case = cases.get(key) or CaseRow(key=key)
-            _describe(
-                case,
-                pairs,
-                crowd=clusters.records(pairs[0].a_id) > CROWD and key.startswith("crowd"),
-            )
+            case = cases.get(key) or _refiled(key, pairs, decided) or CaseRow(key=key)
+            crowd = key.startswith("crowd") and clusters.records(pairs[0].a_id) > CROWD
+            _describe(case, pairs, crowd=crowd)
             if not case.id:
                 db.add(case)
                 db.flush()
             for pair in pairs:
-                if pair.case_id and by_id[pair.case_id].key not in gathered:
+                if pair.case_id and not by_id.get(pair.case_id, case).live:
                     by_id[pair.case_id].merged_into = case.id
                 pair.case_id = case.id
-        for key in cases.keys() - gathered.keys():
-            cases[key].live = False
-        set_fact(db, CASES_STALE, "")
         db.commit()
+
+
+def _by_key(db: Session, cases: dict[str, CaseRow], clusters: Clusters) -> dict[str, list[PairRow]]:
+    gathered: dict[str, list[PairRow]] = defaultdict(list)
+    crowds: dict[int, list[PairRow]] = defaultdict(list)
+    known = KnownLinks(db)
+    pairs = select(PairRow).options(*WITH_SCANS).order_by(PairRow.b_id, PairRow.a_id)
+    for pair in db.scalars(pairs).all():
+        low, high = sorted((pair.a.record_id, pair.b.record_id))
+        key = f"records {low} {high}"
+        many = clusters.records(pair.a_id) > (MOST_RECORDS_APART if _anatomy(pair) else 2)
+        if pair.kind is Kind.MIXED_RECORD:
+            gathered[f"mixed {low}"].append(pair)
+        elif low == high or known.explain(pair):
+            pair.case_id = None  # only listed
+        elif many and not (key in cases and cases[key].answer):
+            crowds[id(clusters.scans(pair.a_id))].append(pair)
+        else:
+            gathered[key].append(pair)
+    crowd_keys = {case.id: key for key, case in cases.items() if key.startswith("crowd")}
+    for crowd in crowds.values():
+        earlier = sorted({pair.case_id for pair in crowd if pair.case_id in crowd_keys})
+        free = (crowd_keys[n] for n in earlier if n and crowd_keys[n] not in gathered)
+        gathered[next(free, f"crowd {min(pair.a_id for pair in crowd)}")] += crowd
+    return gathered
+
+
+def _refiled(key: str, pairs: list[PairRow], decided: dict[tuple, CaseRow]) -> CaseRow | None:
+    """The decided case that these very scans were in before one of them changed its record."""
+    case, *others = {decided.get((pair.a_id, pair.b_id)) for pair in pairs}
+    if others or not case or case.live or case.key.split()[0] != key.split()[0]:
+        return None
+    case.key, case.answered_on = key, case.answered_on | {"records": evidence_of(pairs)["records"]}
+    return case
 
 
 def _describe(case: CaseRow, pairs: Sequence[PairRow], *, crowd: bool) -> None:
     for pair in pairs:
         if crowd and pair.kind is Kind.SAME_PERSON:
-            pair.kind, pair.evidence = (
-                Kind.SAME_OBJECT,
-                f"{_CROWD_NOTE} Correlation {pair.score:.2f}.",
-            )
+            pair.kind, pair.evidence = Kind.SAME_OBJECT, _CROWD_NOTE
     strongest = strongest_first(pairs)[0]
     case.kind, case.score = strongest.kind, strongest.score
     case.person = not crowd and any(map(_anatomy, pairs))
     case.live, case.merged_into = True, None
+    records = {scan.record for pair in pairs for scan in (pair.a, pair.b)}
+    if records != set(case.records):
+        case.records = sorted(records, key=lambda record: record.id)
+    case.reopened = reopens(case.answer, case.answered_on or {}, pairs)
+
+
+def reopens(answer: Answer | None, answered_on: dict[str, list], pairs: Sequence[PairRow]) -> bool:
+    """Evidence of a new kind, or a new record, was not part of what the answer was given on."""
+    if answer in (None, Answer.NOT_A_PERSON):
+        return False
+    evidence = evidence_of(pairs)
+    return any(set(evidence[part]) - set(answered_on[part]) for part in ("kinds", "records"))
+
+
+def evidence_of(pairs: Sequence[PairRow]) -> dict[str, list]:
+    return {
+        "kinds": sorted({pair.kind for pair in pairs}),
+        "records": sorted({scan.record_id for pair in pairs for scan in (pair.a, pair.b)}),
+        "pairs": [[pair.a_id, pair.b_id] for pair in pairs],
+    }
 
 
 def strongest_first(pairs: Sequence[PairRow]) -> list[PairRow]:
@@ -93,7 +133,7 @@ def strongest_first(pairs: Sequence[PairRow]) -> list[PairRow]:
 
 def _anatomy(pair: PairRow) -> bool:
     """A scan too thin to be judged gets the benefit of the doubt."""
-    return all(not (f := s.fingerprint) or f.anatomy or f.problem for s in (pair.a, pair.b))
+    return any(not (f := s.fingerprint) or f.anatomy or f.problem for s in (pair.a, pair.b))
 
 
 def pairs_of(db: Session, case_id: int) -> list[PairRow]:

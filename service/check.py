@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
-from sqlalchemy import func, select
+from sqlalchemy import delete, func, select, update
 from sqlalchemy.orm import Session, selectinload
 
-from dejascan.adapters.database import set_fact
-from dejascan.adapters.schema import ScanRow, Work
+from dejascan.adapters.database import CASES_STALE, fact, set_fact
+from dejascan.adapters.schema import PairRow, ScanRow, SourceRow, Work
 from dejascan.models.words import Kind, Status, Verdict
 
-from .cases import CASES_STALE
 from .clusters import Clusters
 from .findings import ALL_PAIRS_UP_TO, COMPARABLE, Findings
 from .mixed import find_mixed
 from .progress import Progress
+from .settings import Check
 from .similar import Searcher
 from .uids import find_shared_uids
 from .workspace import Workspace
@@ -31,6 +31,9 @@ def check_scans(
     workspace: Workspace, searcher: Searcher, workers: Executor, progress: Progress
 ) -> None:
     with workspace.db() as db:
+        if db.scalar(select(SourceRow.id).filter_by(work=Work.GONE).limit(1)):
+            return  # a moved file would be flagged as a copy of itself
+        _follow_settings(db, workspace.settings.check)
         if not workspace.settings.check.include_derived:
             _skip_reformats(db)
         pending = select(ScanRow).filter_by(status=Status.PENDING).order_by(ScanRow.id)
@@ -40,9 +43,11 @@ def check_scans(
         progress("Checking", 0, total)
         searcher.update(db)
         clusters = Clusters(db)
-        loaded = pending.options(selectinload(ScanRow.source), selectinload(ScanRow.fingerprint))
+        loaded = pending.options(
+            *map(selectinload, (ScanRow.source, ScanRow.record, ScanRow.fingerprint))
+        )
         while scans := db.scalars(loaded.limit(BATCH)).all():
-            findings = Findings(clusters)
+            findings = Findings(clusters, workspace.settings.check)
             _find_identical(db, scans, findings)
             searcher.find_similar(db, scans, workers, findings)
             find_shared_uids(workspace, db, scans, workers, findings)
@@ -55,8 +60,18 @@ def check_scans(
             progress("Checking", done := done + len(scans), total)
 
 
+def _follow_settings(db: Session, settings: Check) -> None:
+    """Pairs that other settings produced are found anew. Their cases and decisions stay."""
+    current = settings.model_dump_json(include={"least_cosine", "least_score", "compare"})
+    if fact(db, "check settings") != current:
+        db.execute(delete(PairRow))
+        db.execute(update(ScanRow).filter_by(status=Status.CHECKED).values(status=Status.PENDING))
+        set_fact(db, "check settings", current)
+        db.commit()
+
+
 def _skip_reformats(db: Session) -> None:
-    derived = ScanRow.facts["derived"].as_boolean()
+    derived = ScanRow.derived
     for scan in db.scalars(select(ScanRow).filter_by(status=Status.PENDING).where(derived)).all():
         beside = select(ScanRow.id).filter_by(study_uid=scan.study_uid, record_id=scan.record_id)
         if db.scalar(beside.where(COMPARABLE, ~derived).limit(1)):

@@ -111,7 +111,7 @@ class Discovery:
     def _dicom(
         self, folders: list[Folder], fallback: Record, label: Path | None = None
     ) -> Iterator[Source]:
-        """Gathers files into series, across folders. A `fallback` with a subject overrides PatientID."""
+        """Gathers files into series, across folders. A subject in `fallback` beats PatientID."""
         series: dict[tuple[Record, str, str], list[Path]] = defaultdict(list)
         for folder, _, headers in self._headers(folders):
             for name, found in headers.items():

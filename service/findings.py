@@ -7,10 +7,11 @@ from sqlalchemy import ColumnElement
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.schema import Format, PairRow, ScanRow
-from dejascan.models.words import Status, Verdict
+from dejascan.models.words import Kind, Status, Verdict
 
 from .clusters import Clusters
 from .matching import Stored
+from .settings import Check
 from .workspace import Workspace
 
 ALL_PAIRS_UP_TO = 50  # among more identical scans than this, each is paired with the first only
@@ -21,10 +22,19 @@ COMPARABLE: ColumnElement[bool] = ScanRow.ranks.is_not(None) & (ScanRow.status !
 @dataclass
 class Findings:
     clusters: Clusters
+    settings: Check
     pairs: dict[tuple[int, int], tuple[Verdict, list[str]]] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)  # by scan
 
+    def compares(self, a: ScanRow, b: ScanRow) -> bool:
+        return not self.settings.compare or self.settings.compares(
+            a.record.dataset, b.record.dataset
+        )
+
     def add(self, a: ScanRow, b: ScanRow, verdict: Verdict, routes: Iterable[str]) -> None:
+        too_weak = verdict.kind is Kind.SAME_PERSON and verdict.score < self.settings.least_score
+        if too_weak or not self.compares(a, b):
+            return
         if a.id > b.id:
             a, b, verdict = b, a, verdict.reversed()
         self.pairs[a.id, b.id] = verdict, sorted({*self.routes(a, b), *routes})

@@ -1,25 +1,94 @@
-"""Groups: records that are known to be one person."""
+"""Groups: records that are known to be one person. And the wider sets that splits must respect."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from dejascan.adapters.schema import CaseRow, PairRow
-from dejascan.models.words import Kind, Record
+from sqlalchemy import select
+from sqlalchemy.orm import Session, selectinload
 
+from dejascan.adapters.schema import CaseRow, LinkRow, PairRow
+from dejascan.models.words import Answer, Kind, Record
+
+from .cases import WITH_SCANS
 from .clusters import Sets
 
 
-def find_groups(cases: Sequence[CaseRow], pairs: Sequence[PairRow]) -> list[list[Record]]:
-    people = {case.id for case in cases if case.person}
-    misfiled = {n for p in pairs if p.kind is Kind.MIXED_RECORD for n in (p.a_id, p.b_id)}
-    sets: Sets[Record] = Sets()
-    for pair in pairs:
-        original_anatomy = all(
-            s.fingerprint and s.fingerprint.anatomy and not s.facts.get("derived")
-            for s in (pair.a, pair.b)
-        )
-        sure = (
-            pair.kind is Kind.EXACT and original_anatomy and not {pair.a_id, pair.b_id} & misfiled
-        )
-        if pair.case_id in people and sure:
-            sets.join(pair.a.record.record, pair.b.record.record)
-    return sorted(sorted(members) for members in sets.all())
+@dataclass(frozen=True)
+class Group:
+    records: list[Record]
+    conflicts: list[int]  # cases that were rejected although a chain of other links joins them
+
+
+class Linkage:
+    """One reading of the cases, pairs and known links."""
+
+    def __init__(self, db: Session) -> None:
+        live = select(CaseRow).filter_by(live=True).options(selectinload(CaseRow.records))
+        self.cases = {case.id: case for case in db.scalars(live.order_by(CaseRow.id))}
+        self.pairs = db.scalars(select(PairRow).options(*WITH_SCANS)).all()
+        self._known = db.scalars(select(LinkRow)).all()
+        self.pairs_of: dict[int, list[PairRow]] = defaultdict(list)
+        for pair in self.pairs:
+            if pair.case_id in self.cases:
+                self.pairs_of[pair.case_id].append(pair)
+
+    def groups(self) -> list[Group]:
+        sets = self._joined(undecided=False, relatives=False)
+        conflicts = defaultdict(set)
+        for case, pair in self._between_records():
+            a, b = _records(pair)
+            if case.rejected and case.answer is not Answer.NOT_A_PERSON and sets[a] is sets[b]:
+                conflicts[id(sets[a])].add(case.id)
+        groups = [Group(sorted(s), sorted(conflicts[id(s)])) for s in sets.all() if len(s) > 1]
+        return sorted(groups, key=lambda group: group.records)
+
+    def inseparable(self, *, undecided: bool, relatives: bool) -> Sets[Record]:
+        """Records that belong on one side of a split."""
+        sets = self._joined(undecided=undecided, relatives=relatives)
+        # Whoever it shows, one scan on both sides is a leak.
+        for case, pair in self._between_records():
+            if case.answer is Answer.YES and not case.reopened:
+                sets.join(*_records(pair))
+        return sets
+
+    def _joined(self, *, undecided: bool, relatives: bool) -> Sets[Record]:
+        sets: Sets[Record] = Sets()
+        for link in self._known:
+            if link.same_person or relatives:
+                sets.join(link.a.record, link.b.record)
+        misfiled = {
+            scan_id
+            for pair in self.pairs
+            if pair.kind is Kind.MIXED_RECORD and pair.case_id in self.cases
+            if not self.cases[pair.case_id].rejected
+            for scan_id in (pair.a_id, pair.b_id)
+        }
+        for case, pair in self._between_records():
+            reviewed = {pair.a.record_id, pair.b.record_id} <= set(
+                case.answered_on.get("records", ())
+            )
+            confirmed = case.answer is Answer.YES and reviewed
+            self_evident = case.person and not case.answer and _exact_original_anatomy(pair)
+            if (
+                ((confirmed or self_evident) and not {pair.a_id, pair.b_id} & misfiled)
+                or (undecided and case.person and not case.rejected)
+                or (relatives and case.answer is Answer.RELATIVE)
+            ):
+                sets.join(*_records(pair))
+        return sets
+
+    def _between_records(self) -> Iterator[tuple[CaseRow, PairRow]]:
+        for case_id, pairs in self.pairs_of.items():
+            yield from ((self.cases[case_id], p) for p in pairs if p.kind is not Kind.MIXED_RECORD)
+
+
+def _records(pair: PairRow) -> tuple[Record, Record]:
+    return pair.a.record.record, pair.b.record.record
+
+
+def _exact_original_anatomy(pair: PairRow) -> bool:
+    return pair.kind is Kind.EXACT and all(
+        scan.fingerprint and scan.fingerprint.anatomy and not scan.derived
+        for scan in (pair.a, pair.b)
+    )

@@ -3,17 +3,17 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import CancelledError, Executor, Future
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sqlalchemy import delete, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, delete, func, insert, or_, select, update
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.database import set_fact
+from dejascan.adapters.database import CASES_STALE, set_fact
 from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.schema import (
     FingerprintRow,
@@ -29,7 +29,6 @@ from dejascan.adapters.workers import WorkerError, as_finished
 from dejascan.models.fingerprint import METHOD_VERSION, Features
 from dejascan.models.words import Status
 
-from .cases import CASES_STALE
 from .matching import measure_preview
 from .progress import Progress
 from .reading import ReadScan, not_read, read_dicom_source, read_nifti_source
@@ -46,6 +45,7 @@ def read_sources(
 ) -> bool:
     """Reads up to `most` waiting sources, committing each. Returns whether anything changed."""
     with workspace.db() as db:
+        removed = remove_gone(db, SourceRow.format == Format.RECEIVED)
         waiting = select(SourceRow.id).filter_by(work=Work.WAITING).order_by(SourceRow.id)
         ids = db.scalars(waiting.limit(most)).all()
         done = itertools.count(1)
@@ -67,7 +67,7 @@ def read_sources(
             )
             db.commit()
             progress("Reading", next(done), len(ids))
-        removed = not db.scalar(waiting.limit(1)) and _remove_gone(db)
+        removed |= not db.scalar(waiting.limit(1)) and remove_gone(db)
         db.commit()
     return bool(ids) or removed
 
@@ -85,7 +85,7 @@ def result_of(outcome: Future) -> Any:
         return UnreadableError("too large for this machine's memory")
     except FileNotFoundError:
         return UnreadableError("its fingerprint files are missing from the workspace")
-    except OSError:
+    except (OSError, CancelledError):
         raise
     except Exception as error:
         log.exception("A job failed unexpectedly")
@@ -111,6 +111,8 @@ def _store(workspace: Workspace, db: Session, source: SourceRow, scans: list[Rea
     if not db.scalar(unchanged.values(work=work).returning(SourceRow.id)):
         return  # it grew or went while it was being read
     old = {row.part: row for row in db.scalars(select(ScanRow).filter_by(source_id=source.id))}
+    if not source.whole:
+        old = _set_aside(db, old, scans)
     spare = [row for part, row in old.items() if part not in {scan.part for scan in scans}]
     for scan in scans:
         # The lone slice that a series began with becomes its volume.
@@ -121,6 +123,16 @@ def _store(workspace: Workspace, db: Session, source: SourceRow, scans: list[Rea
     for row in spare:
         _invalidate(db, row)
         db.delete(row)
+
+
+def _set_aside(db: Session, old: dict[str, ScanRow], scans: list[ReadScan]) -> dict[str, ScanRow]:
+    """Stragglers that come after the spool let a series go must not take the place of its scans."""
+    arrived = {instance for scan in scans for instance in scan.instances.items()}
+    for row in old.values():
+        held = db.execute(select(InstanceRow.uid, InstanceRow.pixels).filter_by(scan_id=row.id))
+        if not {tuple(instance) for instance in held} <= arrived and "earlier" not in row.part:
+            row.part = f"{row.part} earlier {row.id}".strip()
+    return {part: row for part, row in old.items() if "earlier" not in row.part}
 
 
 def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | None:
@@ -158,7 +170,8 @@ def _fill(
     row.study_uid, row.series_uid = scan.uids.StudyInstanceUID, scan.uids.SeriesInstanceUID
     row.facts = scan.facts | {"sop_class": scan.uids.SOPClassUID}
     row.identity, row.slices, row.read_at = scan.identity, slices, now()
-    row.nifti = scan.nifti and str(scan.nifti.relative_to(workspace.folder))
+    row.nifti = str(scan.nifti.relative_to(workspace.folder)) if scan.nifti else None
+    row.derived, row.irregular = scan.derived, scan.irregular
     row.fingerprint, row.repeat_of = fingerprint, original
     if original:
         row.status, row.ranks, row.fingerprint = Status.SKIPPED, None, None
@@ -214,13 +227,13 @@ def _invalidate(db: Session, row: ScanRow) -> None:
     db.execute(again.values(work=Work.WAITING))
 
 
-def _remove_gone(db: Session) -> bool:
-    gone = select(SourceRow.id).filter_by(work=Work.GONE)
+def remove_gone(db: Session, *which: ColumnElement[bool]) -> bool:
+    gone = select(SourceRow.id).filter_by(work=Work.GONE).where(*which)
     if not db.scalar(gone.limit(1)):
         return False
     for row in db.scalars(select(ScanRow).where(ScanRow.source_id.in_(gone))).all():
         _invalidate(db, row)
-    db.execute(delete(SourceRow).filter_by(work=Work.GONE))
+    db.execute(delete(SourceRow).where(SourceRow.id.in_(gone)))
     return True
 
 

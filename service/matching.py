@@ -1,4 +1,4 @@
-"""A worker's jobs on fingerprints. They import torch when they run, so the coordinator never does."""
+"""A worker's jobs on fingerprints. They import torch as they run, so the coordinator need not."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -62,10 +62,10 @@ def _side(scan: Stored) -> "Side":
     from dejascan.models.verification import Side
 
     features = scan.store.features(scan.key)
-    return Side(features, partial(scan.store.preview, scan.key), partial(_original, scan))
+    return Side(features, partial(scan.store.preview, scan.key), partial(load_original, scan))
 
 
-def _original(scan: Stored) -> Volume | None:
+def load_original(scan: Stored) -> Volume | None:
     try:
         volume = scan.original and read_nifti(scan.original)
     except (UnreadableError, SkippedError):

@@ -54,14 +54,17 @@ def find_mixed(
 
 
 def _suspects(db: Session, record_id: int) -> Iterator[tuple[ScanRow, ScanRow, str]]:
-    query = select(ScanRow).filter_by(record_id=record_id).join(ScanRow.fingerprint)
-    query = query.options(contains_eager(ScanRow.fingerprint)).add_columns(FingerprintRow.embedding)
-    query = query.where(COMPARABLE, FingerprintRow.well_measured)
+    query = (
+        select(ScanRow, FingerprintRow.embedding)
+        .filter_by(record_id=record_id)
+        .join(ScanRow.fingerprint)
+    )
+    query = query.options(contains_eager(ScanRow.fingerprint))
+    query = query.where(COMPARABLE, FingerprintRow.well_measured, ~ScanRow.irregular)
     rows = db.execute(query.order_by(FingerprintRow.head_fit.desc(), ScanRow.id)).all()
-    rows = [row for row in rows if not row[0].facts.get("irregular")]
     if len(rows) < 2:
         return
-    vectors = np.array([np.frombuffer(embedding, "<f4") for _, embedding in rows])
+    vectors = np.array([np.frombuffer(embedding or b"", "<f4") for _, embedding in rows])
     alike = np.maximum(vectors @ vectors.T, vectors @ mirrored(vectors).T) >= TOGETHER
     sets: Sets[int] = Sets()
     for one, other in np.argwhere(alike).tolist():

@@ -39,6 +39,8 @@ class ReadScan:
     facts: dict[str, Any] = field(default_factory=dict)
     identity: dict[str, str] = field(default_factory=dict)
     nifti: Path | None = None
+    derived: bool = False
+    irregular: bool = False
 
 
 def not_read(error: Exception, part: str = "") -> ReadScan:
@@ -110,8 +112,6 @@ def _converted(stack: Stack, dataset: Dataset, store: FingerprintStore, folder: 
         "date": text(dataset, "StudyDate"),
         "sex": text(dataset, "PatientSex"),
         "age": text(dataset, "PatientAge"),
-        "derived": frames[0].reformat or frames[0].localizer,
-        "irregular": bool(stack.flaws),
     }
     return replace(
         scan,
@@ -122,6 +122,8 @@ def _converted(stack: Stack, dataset: Dataset, store: FingerprintStore, folder: 
         facts=scan.facts | facts,
         identity={name: text(dataset, name) for name in IDENTITY},
         nifti=path,
+        derived=frames[0].reformat or frames[0].localizer,
+        irregular=bool(stack.flaws),
     )
 
 

@@ -1,32 +1,61 @@
-"""Every setting, once, with its default and its help. Read from TOML, then the environment."""
+"""Every setting, once, with its default and its help."""
 
-import difflib
 import ipaddress
-import tomllib
+import re
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    FilePath,
     IPvAnyNetwork,
     SecretStr,
-    StringConstraints,
-    ValidationError,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from dejascan.adapters.errors import UserError
+from .schedule import cron_trigger, parse_hours
 
-AeTitle = Annotated[str, StringConstraints(pattern=r"^[ -\[\]-~]{1,16}$", strip_whitespace=True)]
+
+def _shaped(pattern: str, help_: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(help_)
+        return value
+
+    return AfterValidator(check)
+
+
+def _parsed_by(parse: Any) -> AfterValidator:
+    return AfterValidator(lambda value: (parse(value), value)[1])
+
+
+def _secret(value: Any) -> Any:
+    """A secret may be given as `file:PATH`."""
+    if isinstance(value, str) and value.startswith("file:"):
+        try:
+            return Path(value.removeprefix("file:")).read_text().strip()
+        except OSError as error:
+            raise ValueError(f"{error.filename} cannot be read: {error.strerror}") from error
+    return value
+
+
+AeTitle = Annotated[str, _shaped(r"[ -\[\]-~]{1,16}", "an AE title has 1 to 16 ASCII characters")]
+Url = Annotated[
+    str,
+    _shaped(
+        r"https?://[^\s/@]+(/\S*)?", "a URL starts with http:// or https://, and holds no password"
+    ),
+]
 Port = Annotated[int, Field(ge=1, le=65535)]
-Url = Annotated[str, StringConstraints(pattern=r"^https?://[^\s/@]+(/\S*)?$")]
-_PATTERN_HELP = {
-    "^[ ": "an AE title has 1 to 16 ASCII characters",
-    "^ht": "a URL starts with http:// or https://, and holds no password",
-}
+Cron = Annotated[str, _parsed_by(cron_trigger)]
+Hours = Annotated[str, _parsed_by(parse_hours)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret), Field(min_length=1)]
 
 
 class Section(BaseModel):
@@ -35,7 +64,12 @@ class Section(BaseModel):
 
 class Listening(Section):
     allow: list[IPvAnyNetwork] = []
-    """Addresses or networks that may connect, besides this machine. With none, the port is open on loopback only."""
+    """Addresses or networks that may connect, besides this machine. With none, the port is open on
+    loopback only."""
+    certificate: FilePath | None = None
+    """A PEM certificate chain, which turns TLS on."""
+    private_key: FilePath | None = None
+    """Its PEM key, unless that is in the same file."""
 
     @property
     def bind(self) -> str:
@@ -47,52 +81,107 @@ class Listening(Section):
 
 
 class Dicom(Listening):
+    """The DICOM listener."""
+
     ae_title: AeTitle = "DEJASCAN"
     """This node's AE title."""
     port: Port = 11112
     """The port for C-ECHO and C-STORE."""
     allow_ae_titles: list[AeTitle] = []
     """If any are named, only these calling AE titles may connect."""
-    quiet_seconds: float = Field(30, ge=0)
+    client_authority: FilePath | None = None
+    """With TLS, senders must show a certificate signed by an authority in this PEM file."""
+    quiet_seconds: float = Field(default=30, ge=0)
     """A series is taken up after this long without a new instance."""
+
+    @model_validator(mode="after")
+    def _tls_is_on(self) -> Self:
+        if self.client_authority and not self.certificate:
+            raise ValueError(
+                "client_authority needs a certificate, or nobody would be asked for one"
+            )
+        return self
 
 
 class Web(Listening):
+    """The review pages, the API and STOW-RS."""
+
     port: Port = 8080
-    """The port for the pages, the API and `/health`."""
+    """The port for the pages, the API, STOW-RS, `/health` and `/metrics`."""
     url: Url | None = None
     """The address at which reviewers reach the pages, for the links in reports."""
+    stow_tokens: dict[str, Secret] = {}
+    """Bearer tokens for STOW-RS, by a name that stands in for the calling AE title."""
+    proxy_user_header: str | None = None
+    """The header in which a trusted proxy names the user, such as `X-Remote-User`."""
+    trusted_proxies: list[IPvAnyNetwork] = []
+    """The addresses from which that header is believed."""
+    login_hours: float = Field(default=12, gt=0)
+    """How long a login lasts."""
 
-    def link(self, case: int) -> str:
-        return f"{(self.url or f'http://localhost:{self.port}').rstrip('/')}/cases/{case}"
+    @property
+    def base(self) -> str:
+        return (self.url or f"http{'s' * bool(self.certificate)}://localhost:{self.port}").rstrip(
+            "/"
+        )
 
 
 class Check(Section):
-    every_seconds: float = Field(60, gt=0)
+    """Matching. A change to the last three checks all scans again, without fingerprinting them."""
+
+    every_seconds: float = Field(default=60, gt=0)
     """How often new fingerprints are checked against the index."""
     include_derived: bool = False
     """Also check localizers, and reformats of a series that is present."""
-    least_cosine: float = Field(0.28, gt=0, le=1)
-    """Heads whose embeddings are this alike are compared. Strangers score 0.01 ± 0.05."""
+    least_cosine: float = Field(default=0.28, gt=0, le=1)
+    """Heads whose embeddings are this alike are compared."""
+    least_score: float = Field(default=0, ge=0, le=1)
+    """`same_person` pairs with a lower score are not flagged. At 0, all that verify are."""
+    compare: list[list[str]] = []
+    """Sets of datasets to compare with each other. A dataset is always compared with itself. With
+    no sets, all are compared."""
+
+    def compares(self, a: str, b: str) -> bool:
+        return a == b or not self.compare or any({a, b} <= set(group) for group in self.compare)
+
+
+class Review(Section):
+    """What follows a decision."""
+
+    undo_seconds: float = Field(default=10, ge=0)
+    """A decision's SR waits this long, so that a slip can be undone first."""
+    organisation: str = Field(default="Not stated", min_length=1, max_length=64)
+    """The verifying organisation that SRs name."""
 
 
 class Compute(Section):
+    """Where the work runs."""
+
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where previews are measured. `auto` is the GPU if there is one."""
-    workers: int | None = Field(None, ge=1)
+    """Where previews are measured: `cpu`, `cuda`, or `auto` for the GPU if there is one."""
+    workers: int | None = Field(default=None, ge=1)
     """Worker processes. By default, one for each core that the process may use."""
-    timeout_seconds: float = Field(600, gt=0)
+    timeout_seconds: float = Field(default=600, gt=0)
     """A worker that takes longer over one series or comparison is ended."""
 
 
 class Storage(Section):
-    keep_nifti_days: float = Field(30, ge=0)
-    """How long the NIfTI made from a DICOM series is kept, and beyond that while a case on it is open."""
+    """The workspace."""
+
+    keep_nifti_days: float = Field(default=30, ge=0)
+    """How long the NIfTI made from a DICOM series is kept, and beyond that while a case on it is
+    open."""
+    keep_spool_days: float = Field(default=7, ge=0)
+    """How long received DICOM is kept once it is read. What could not be read stays."""
+    least_free_gb: float = Field(default=2, ge=0)
+    """With less free disk than this, instances are refused as out of resources."""
 
 
 class Datasets(Section):
-    default: str = Field("pacs", min_length=1)
-    """The dataset, or domain of patient IDs, of DICOM that no mapping below names."""
+    """Domains of patient IDs. The same PatientID in two datasets is two records."""
+
+    default: str = Field(default="pacs", min_length=1)
+    """The dataset of DICOM that no mapping below names."""
     by_issuer: dict[str, str] = {}
     """Datasets by IssuerOfPatientID."""
     by_ae_title: dict[str, str] = {}
@@ -105,31 +194,102 @@ class Datasets(Section):
         return named or self.by_institution.get(institution, self.default)
 
 
+class Digest(Section):
+    """A message about new cases. It holds counts and case numbers, and no identifiers."""
+
+    schedule: Cron = "0 7 * * *"
+    """When it goes out, in cron syntax and local time."""
+    webhook: Url | None = None
+    """A URL to post it to as JSON."""
+    email_to: list[str] = []
+    """Addresses to mail it to."""
+    email_from: str = "dejascan@localhost"
+    """The sender of that mail."""
+    smtp_host: str = "localhost"
+    """The mail server."""
+    smtp_port: Port = 25
+    """Its port."""
+    smtp_username: str | None = None
+    """If set, the mail server is logged in to, over STARTTLS."""
+    smtp_password: Secret | None = None
+    """The password for that."""
+
+
 class Pacs(Section):
+    """A PACS or QA node, under a name of your choice."""
+
     dicomweb: Url | None = None
-    """Its DICOMweb root. Used in preference to the three settings below."""
+    """Its DICOMweb root. Used in preference to DICOM associations."""
     ae_title: AeTitle | None = None
-    """Its AE title."""
+    """Its AE title. This also tells which received series came from it."""
     host: str | None = None
     """Its host, for DICOM associations."""
     port: Port | None = None
     """Its DICOM port."""
+    retrieve: Literal["get", "move"] = "get"
+    """How sweeps fetch over DICOM associations: `get` for C-GET, `move` for C-MOVE."""
     username: str | None = None
     """For HTTP basic authentication."""
-    password: SecretStr | None = None
+    password: Secret | None = None
     """For HTTP basic authentication."""
-    timeout_seconds: float = Field(60, gt=0)
+    token: Secret | None = None
+    """For HTTP bearer authentication."""
+    tls: bool = False
+    """Use TLS for DICOM associations."""
+    authority: FilePath | None = None
+    """A PEM file of the authorities to trust for it, instead of the usual ones."""
+    client_certificate: FilePath | None = None
+    """A PEM file with the certificate and key to show it."""
+    timeout_seconds: float = Field(default=60, gt=0)
     """How long it may stay silent."""
     reports: bool | Literal["confirmed"] = False
-    """`true`: SRs go here as cases arise. `"confirmed"`: only after a Yes. An SR cannot be recalled, so choose `"confirmed"` for a PACS that clinicians read."""
+    """`true`: SRs go here as cases arise. `"confirmed"`: only after a Yes. An SR cannot be
+    recalled, so choose `"confirmed"` for a PACS that clinicians read."""
     name_other_records: bool = False
     """Put the other patient's ID into SRs. This can re-identify a research subject."""
+    daily_cap: int = Field(default=200, ge=0)
+    """The most SRs that go here in 24 hours. Withdrawals are never held back."""
+    sweep: Cron | None = None
+    """When to sweep it, in cron syntax and local time."""
+    baseline: bool = True
+    """SRs for cases within the first sweep wait for `dejascan release`."""
+    modalities: list[str] = ["MR", "CT"]
+    """The modalities that sweeps fetch."""
+    since: date | None = None
+    """Sweeps leave out studies before this date."""
+    until: date | None = None
+    """Sweeps leave out studies after this date."""
+    descriptions: list[str] = []
+    """If any are given, sweeps fetch only series whose description matches, as with `*t1*`."""
+    skip_descriptions: list[str] = []
+    """Sweeps leave out series whose description matches."""
+    hours: Hours | None = None
+    """The time of day to which sweeps keep, such as `20:00-06:00`."""
+    megabytes_per_second: float = Field(default=20, gt=0)
+    """The most that sweeps fetch."""
+    series_seconds: float = Field(default=1800, gt=0)
+    """A sweep gives up on a series after this long, and goes on with the next."""
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:
         if not (self.dicomweb or (self.ae_title and self.host and self.port)):
             raise ValueError("needs dicomweb, or all of ae_title, host and port")
+        if bool(self.username) != bool(self.password):
+            raise ValueError("username and password go together")
         return self
+
+
+class Folder(Section):
+    """A folder or manifest that is audited on a schedule, under a name of your choice."""
+
+    path: Path
+    """What `audit` would be given."""
+    sweep: Cron | None = None
+    """When to sweep it, in cron syntax and local time."""
+    include: list[str] = []
+    """As `audit --include`."""
+    exclude: list[str] = []
+    """As `audit --exclude`."""
 
 
 class Settings(BaseSettings):
@@ -140,44 +300,24 @@ class Settings(BaseSettings):
     dicom: Dicom = Dicom()
     web: Web = Web()
     check: Check = Check()
+    review: Review = Review()
     compute: Compute = Compute()
     storage: Storage = Storage()
     datasets: Datasets = Datasets()
+    digest: Digest = Digest()
     pacs: dict[str, Pacs] = {}
+    folder: dict[str, Folder] = {}
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> Any:
+        """The environment overrides the file."""
         return sources["env_settings"], sources["init_settings"]
 
-
-def load_settings(path: Path | None) -> Settings:
-    try:
-        return Settings(**(tomllib.loads(path.read_text("utf-8-sig")) if path else {}))
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from error
-    except SettingsError as error:
-        raise UserError(f"A DEJASCAN_ environment variable is not valid JSON: {error}.") from error
-    except ValidationError as error:
-        raise UserError(f"{path or 'The environment'}: {_explained(error)}.") from error
-
-
-def _explained(error: ValidationError) -> str:
-    first = error.errors()[0]
-    place = [str(part) for part in first["loc"] if "[" not in str(part) and part != "bool"]
-    name = ".".join(place)
-    if first["type"] == "extra_forbidden":
-        section = (
-            Settings if len(place) == 1 else type(getattr(Settings.model_construct(), place[0]))
-        )
-        known = (Pacs if section is dict else section).model_fields
-        close = difflib.get_close_matches(place[-1].lower(), known, 1)
-        return f"there is no setting {name}" + (f". Perhaps {close[0]}" if close else "")
-    if first["type"] == "string_pattern_mismatch":
-        return f"{name}: {_PATTERN_HELP[first['ctx']['pattern'][:3]]}"
-    if place[-1] == "reports":
-        return f'{name} must be true, false or "confirmed"'
-    return f"{name}: {first['msg'].removeprefix('Value error, ')}"
+    @model_validator(mode="after")
+    def _one_dataset_by_any_route(self) -> Self:
+        for name, pacs in self.pacs.items():
+            if self.datasets.by_ae_title and pacs.sweep and not pacs.ae_title:
+                raise ValueError(
+                    f"pacs.{name} needs an ae_title, as datasets are mapped by AE title"
+                )
+        return self

@@ -131,6 +131,7 @@ def _inquire(
                     for partner in scans_of(other)
                     if partner.record_id != scan.record_id
                     and partner.ranks != scan.ranks
+                    and findings.compares(scan, partner)
                     and matched[partner.record_id] < BEST_OF_A_RECORD
                     and not findings.clusters.in_one_crowd(scan.id, partner.id)
                 ]

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.schema import Format, RecordRow, SourceRow, Work
@@ -38,75 +38,40 @@ def short_digest(value: object) -> str:
 
 def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None:
     """Makes what was found under each audited path all that the workspace holds from it."""
+    current = {
+        source.key: (origin, source)
+        for origin, sources in found.items()
+        for source in sources
+        if source.record not in workspace.forgotten
+    }
     with workspace.db() as db:
-        columns = (
-            SourceRow.id,
-            SourceRow.origin,
-            SourceRow.label,
-            SourceRow.signature,
-            SourceRow.work,
-        )
-        audited = select(SourceRow.key, *columns).where(SourceRow.format != Format.RECEIVED)
-        known = {row.key: row for row in db.execute(audited)}
-        current = {s.key: (origin, s) for origin, sources in found.items() for s in sources}
+        audited = select(SourceRow).where(SourceRow.format != Format.RECEIVED)
+        known = {row.key: row for row in db.scalars(audited)}
         records = {row.record: row for row in db.scalars(select(RecordRow))}
         for key, (origin, source) in current.items():
-            signature = short_digest(
-                [
-                    source.signature,
-                    source.session,
-                    source.problem,
-                    workspace.settings.check.include_derived,
-                ]
-            )
-            row = known.get(key)
-            if not row or row.signature != signature or row.work in (Work.FAILED, Work.GONE):
-                if source.record not in records:
-                    records[source.record] = RecordRow(**vars(source.record))
-                _queue(db, row and row.id, key, origin, source, signature, records[source.record])
-            elif row.origin != origin:
-                db.get_one(SourceRow, row.id).origin = origin
+            row = known.get(key) or SourceRow(key=key)
+            row.origin = origin
+            if source.record not in records:
+                records[source.record] = RecordRow(**vars(source.record))
+            _queue_if_changed(workspace, db, row, source, records[source.record])
         # A file that is now listed under another record must not be flagged as a copy of itself.
         labels = {source.label for _, source in current.values()}
-        mark_gone(
-            db,
-            [
-                r.id
-                for k, r in known.items()
-                if k not in current and (r.origin in found or r.label in labels)
-            ],
-        )
+        for key, row in known.items():
+            if key not in current and (row.origin in found or row.label in labels):
+                row.work = Work.GONE  # removed once the new sources had their chance to take over
         db.commit()
 
 
 def register_received(workspace: Workspace, series: Series, files: list[Path]) -> None:
-    source = Source(
-        series.series_uid,
-        Format.RECEIVED,
-        Record(series.dataset, series.subject),
-        series.study_uid,
-        [str(file.relative_to(workspace.folder)) for file in files],
-    )
-    signature = short_digest(sorted(source.files))
+    names = [str(file.relative_to(workspace.folder)) for file in files]
+    record = Record(series.dataset, series.subject)
+    signature = short_digest(sorted(names))
+    source = Source(series.series_uid, Format.RECEIVED, record, series.study_uid, names, signature)
     with workspace.db() as db:
-        row = db.scalar(select(SourceRow).where(SourceRow.key == series.key))
-        if not row or row.signature != signature or row.work in (Work.FAILED, Work.GONE):
-            _queue(
-                db,
-                row and row.id,
-                series.key,
-                series.pacs,
-                source,
-                signature,
-                record_row(db, source.record),
-            )
-            db.commit()
-
-
-def mark_gone(db: Session, source_ids: Collection[int]) -> None:
-    """Their scans are removed after the next reading step, unless a new source takes them over."""
-    if source_ids:
-        db.execute(update(SourceRow), [{"id": n, "work": Work.GONE} for n in source_ids])
+        row = db.scalar(select(SourceRow).filter_by(key=series.key))
+        row = row or SourceRow(key=series.key, origin=series.pacs, baseline=series.baseline)
+        _queue_if_changed(workspace, db, row, source, record_row(db, record))
+        db.commit()
 
 
 def record_row(db: Session, record: Record) -> RecordRow:
@@ -115,18 +80,15 @@ def record_row(db: Session, record: Record) -> RecordRow:
     return db.scalar(query) or RecordRow(dataset=record.dataset, subject=record.subject)
 
 
-def _queue(
-    db: Session,
-    known_id: int | None,
-    key: str,
-    origin: str,
-    source: Source,
-    signature: str,
-    record: RecordRow,
+def _queue_if_changed(
+    workspace: Workspace, db: Session, row: SourceRow, source: Source, record: RecordRow
 ) -> None:
-    row = db.get_one(SourceRow, known_id) if known_id else SourceRow(key=key)
-    row.origin, row.label, row.format = origin, source.label, source.format
-    row.files, row.signature, row.work = list(source.files), signature, Work.WAITING
-    row.problem = source.problem and dict(zip(("status", "reason"), source.problem, strict=True))
-    row.record, row.session = record, source.session
-    db.add(row)
+    """One that failed is also tried again, as the cause may have passed."""
+    derived = workspace.settings.check.include_derived
+    signature = short_digest([source.signature, source.session, source.problem, derived])
+    if row.signature != signature or row.work in (Work.FAILED, Work.GONE):
+        row.label, row.format, row.files = source.label, source.format, list(source.files)
+        row.problem = source.problem and {"status": source.problem[0], "reason": source.problem[1]}
+        row.record, row.session = record, source.session
+        row.signature, row.work = signature, Work.WAITING
+        db.add(row)

@@ -4,9 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rich import progress as bars
-from rich.console import Console
-
 from .progress import Progress
 
 if TYPE_CHECKING:
@@ -17,6 +14,9 @@ SHOWN_REASONS = 8
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
+    from rich import progress as bars
+    from rich.console import Console
+
     columns = (
         "{task.description}",
         bars.BarColumn(),
@@ -34,9 +34,13 @@ def progress_bars() -> Iterator[Progress]:
         yield show
 
 
+def printable(line: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in line)
+
+
 def say(line: str) -> None:
-    """Prints a line that may hold users' text, without letting it steer the terminal."""
-    print("".join(c if c.isprintable() else "?" for c in line), flush=True)
+    print(printable(line), flush=True)
 
 
 def counted(counts: dict) -> str:

@@ -1,6 +1,6 @@
 """The folder with one installation's state."""
 
-import uuid
+import secrets
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,10 +10,11 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.database import fact, open_database, set_fact
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.fingerprint_store import FingerprintStore
+from dejascan.adapters.forgotten import Forgotten
 from dejascan.adapters.schema import RunRow
 from dejascan.adapters.spool import Spool
 
-from .settings import load_settings
+from .config_file import load_settings
 
 CONFIG_NAME = "dejascan.toml"
 DATABASE_NAME = "dejascan.sqlite"
@@ -39,13 +40,20 @@ class Workspace:
             with FileLock(self.folder / "migration.lock"):
                 self.engine = open_database(f"sqlite:///{database}".replace("?", "%3F"))
                 with self.db() as db:
-                    self.id = fact(db, "id") or uuid.uuid4().hex
-                    set_fact(db, "id", self.id)
-                    db.commit()
+                    if not fact(db, "id"):
+                        set_fact(db, "id", secrets.token_hex(16))
+                        set_fact(db, "secret", secrets.token_hex(32))
+                        db.commit()
+                    self.id = fact(db, "id")
         except OSError as error:
             raise UserError(f"{folder} cannot be used as a workspace: {error.strerror}.") from error
         except DatabaseError as error:
             raise UserError(f"The database of {folder} cannot be opened: {error.orig}.") from error
+        self.forgotten = Forgotten(self.folder / "forgotten", self.id)
+
+    def step(self) -> FileLock:
+        """Held through each step of the pipeline, and by commands that must fall between steps."""
+        return FileLock(self.folder / "step.lock")
 
     def db(self) -> Session:
         return Session(self.engine, expire_on_commit=False)

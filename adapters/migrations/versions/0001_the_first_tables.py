@@ -32,6 +32,23 @@ def upgrade() -> None:
         sa.Column("live", sa.Boolean(), nullable=False),
         sa.Column("merged_into", sa.Integer(), nullable=True),
         sa.Column("opened", sa.DateTime(), nullable=False),
+        sa.Column(
+            "answer",
+            sa.Enum(
+                "yes",
+                "no",
+                "maybe",
+                "relative",
+                "not_a_person",
+                name="answer",
+                native_enum=False,
+                length=20,
+            ),
+            nullable=True,
+        ),
+        sa.Column("reopened", sa.Boolean(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column("answered_on", sa.JSON(none_as_null=True), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_cases")),
         sa.UniqueConstraint("key", name=op.f("uq_cases_key")),
         sqlite_autoincrement=True,
@@ -48,7 +65,16 @@ def upgrade() -> None:
         sa.Column("key", sa.String(), nullable=False),
         sa.Column(
             "work",
-            sa.Enum("waiting", "done", "failed", "gone", name="work", native_enum=False, length=20),
+            sa.Enum(
+                "waiting",
+                "done",
+                "failed",
+                "moved",
+                "gone",
+                name="work",
+                native_enum=False,
+                length=20,
+            ),
             nullable=False,
         ),
         sa.Column("problem", sa.String(), nullable=False),
@@ -71,9 +97,21 @@ def upgrade() -> None:
         "folders",
         sa.Column("path", sa.String(), nullable=False),
         sa.Column("signature", sa.String(), nullable=False),
-        sa.Column("headers", sa.JSON(), nullable=False),
+        sa.Column("headers", sa.JSON(none_as_null=True), nullable=False),
         sa.PrimaryKeyConstraint("path", name=op.f("pk_folders")),
     )
+    op.create_table(
+        "holdings",
+        sa.Column("pacs", sa.String(), nullable=False),
+        sa.Column("study_uid", sa.String(), nullable=False),
+        sa.Column("subject", sa.String(), nullable=False),
+        sa.Column("signature", sa.String(), nullable=False),
+        sa.Column("series", sa.JSON(none_as_null=True), nullable=False),
+        sa.PrimaryKeyConstraint("pacs", "study_uid", "subject", name=op.f("pk_holdings")),
+    )
+    with op.batch_alter_table("holdings", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_holdings_study_uid"), ["study_uid"], unique=False)
+
     op.create_table(
         "records",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -86,10 +124,99 @@ def upgrade() -> None:
     op.create_table(
         "runs",
         sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("command", sa.JSON(), nullable=False),
-        sa.Column("settings", sa.JSON(), nullable=False),
+        sa.Column("command", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("settings", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("started", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_runs")),
+    )
+    op.create_table(
+        "sweeps",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pacs", sa.String(), nullable=False),
+        sa.Column("ended", sa.DateTime(), nullable=False),
+        sa.Column("finished", sa.Boolean(), nullable=False),
+        sa.Column("outcome", sa.JSON(none_as_null=True), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_sweeps")),
+    )
+    op.create_table(
+        "users",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("password", sa.String(), nullable=True),
+        sa.Column("grants", sa.JSON(none_as_null=True), nullable=False),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_users")),
+    )
+    op.create_table(
+        "case_records",
+        sa.Column("case_id", sa.Integer(), nullable=False),
+        sa.Column("record_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["case_id"], ["cases.id"], name=op.f("fk_case_records_case_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["record_id"],
+            ["records.id"],
+            name=op.f("fk_case_records_record_id"),
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("case_id", "record_id", name=op.f("pk_case_records")),
+    )
+    with op.batch_alter_table("case_records", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_case_records_record_id"), ["record_id"], unique=False)
+
+    op.create_table(
+        "decisions",
+        sa.Column("case_id", sa.Integer(), nullable=False),
+        sa.Column("revision", sa.Integer(), nullable=False),
+        sa.Column(
+            "answer",
+            sa.Enum(
+                "yes",
+                "no",
+                "maybe",
+                "relative",
+                "not_a_person",
+                name="answer",
+                native_enum=False,
+                length=20,
+            ),
+            nullable=True,
+        ),
+        sa.Column(
+            "replaced",
+            sa.Enum(
+                "yes",
+                "no",
+                "maybe",
+                "relative",
+                "not_a_person",
+                name="answer",
+                native_enum=False,
+                length=20,
+            ),
+            nullable=True,
+        ),
+        sa.Column("undo", sa.Boolean(), nullable=False),
+        sa.Column("answered_on", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("reviewer", sa.String(), nullable=False),
+        sa.Column("note", sa.String(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["case_id"], ["cases.id"], name=op.f("fk_decisions_case_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("case_id", "revision", name=op.f("pk_decisions")),
+    )
+    op.create_table(
+        "links",
+        sa.Column("a_id", sa.Integer(), nullable=False),
+        sa.Column("b_id", sa.Integer(), nullable=False),
+        sa.Column("same_person", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["a_id"], ["records.id"], name=op.f("fk_links_a_id"), ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["b_id"], ["records.id"], name=op.f("fk_links_b_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("a_id", "b_id", name=op.f("pk_links")),
     )
     op.create_table(
         "outbox",
@@ -105,7 +232,9 @@ def upgrade() -> None:
             ),
             nullable=False,
         ),
-        sa.Column("content", sa.LargeBinary(), nullable=False),
+        sa.Column("about", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("sop_uid", sa.String(), nullable=True),
+        sa.Column("dropped", sa.Boolean(), nullable=False),
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("problem", sa.String(), nullable=False),
         sa.Column("due", sa.DateTime(), nullable=False),
@@ -133,16 +262,27 @@ def upgrade() -> None:
             ),
             nullable=False,
         ),
-        sa.Column("files", sa.JSON(), nullable=False),
-        sa.Column("problem", sa.JSON(), nullable=True),
+        sa.Column("files", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("problem", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("signature", sa.String(), nullable=False),
         sa.Column("record_id", sa.Integer(), nullable=False),
         sa.Column("session", sa.String(), nullable=False),
         sa.Column(
             "work",
-            sa.Enum("waiting", "done", "failed", "gone", name="work", native_enum=False, length=20),
+            sa.Enum(
+                "waiting",
+                "done",
+                "failed",
+                "moved",
+                "gone",
+                name="work",
+                native_enum=False,
+                length=20,
+            ),
             nullable=False,
         ),
+        sa.Column("whole", sa.Boolean(), nullable=False),
+        sa.Column("baseline", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(["record_id"], ["records.id"], name=op.f("fk_sources_record_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_sources")),
         sa.UniqueConstraint("key", name=op.f("uq_sources_key")),
@@ -151,8 +291,19 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_sources_label"), ["label"], unique=False)
         batch_op.create_index(batch_op.f("ix_sources_origin"), ["origin"], unique=False)
         batch_op.create_index(batch_op.f("ix_sources_record_id"), ["record_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_sources_session"), ["session"], unique=False)
         batch_op.create_index(batch_op.f("ix_sources_work"), ["work"], unique=False)
 
+    op.create_table(
+        "tokens",
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("user", sa.String(), nullable=False),
+        sa.Column("expires", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["user"], ["users.name"], name=op.f("fk_tokens_user"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_tokens")),
+    )
     op.create_table(
         "scans",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -178,11 +329,13 @@ def upgrade() -> None:
         sa.Column("ranks", sa.String(), nullable=True),
         sa.Column("fingerprint_id", sa.Integer(), nullable=True),
         sa.Column("repeat_of", sa.Integer(), nullable=True),
+        sa.Column("derived", sa.Boolean(), nullable=False),
+        sa.Column("irregular", sa.Boolean(), nullable=False),
         sa.Column("study_uid", sa.String(), nullable=False),
         sa.Column("series_uid", sa.String(), nullable=False),
-        sa.Column("facts", sa.JSON(), nullable=False),
-        sa.Column("identity", sa.JSON(), nullable=False),
-        sa.Column("slices", sa.JSON(), nullable=False),
+        sa.Column("facts", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("identity", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("slices", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("nifti", sa.String(), nullable=True),
         sa.Column("read_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -241,7 +394,7 @@ def upgrade() -> None:
         sa.Column("score", sa.Double(), nullable=False),
         sa.Column("evidence", sa.String(), nullable=False),
         sa.Column("routes", sa.String(), nullable=False),
-        sa.Column("transform", sa.JSON(), nullable=True),
+        sa.Column("transform", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("case_id", sa.Integer(), nullable=True),
         sa.ForeignKeyConstraint(
             ["a_id"], ["scans.id"], name=op.f("fk_pairs_a_id"), ondelete="CASCADE"

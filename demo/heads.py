@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from .grid import Grid
-from .template import shipped_template
-from .volume import Volume
+from dejascan.models.grid import Grid
+from dejascan.models.template import shipped_template
+from dejascan.models.volume import Volume
 
 SHAPE = (92, 112, 88)
 VOXEL_MM = 2.0

@@ -1,0 +1,40 @@
+"""The `dejascan` command. Each command imports what it needs, so that `--help` stays quick."""
+
+import os
+import sys
+
+import typer
+
+from dejascan.adapters.errors import UserError
+
+from . import checking, operating, research, users
+
+app = typer.Typer(
+    help="Finds one scan stored twice, one person under two IDs, and two people under one ID.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for part in (checking, research, operating):
+    app.add_typer(part.commands)
+app.add_typer(users.commands, name="user")
+
+
+def main() -> None:
+    os.umask(0o077)
+    try:
+        app()
+    except UserError as error:
+        _fail(str(error))
+    except OSError as error:
+        if not error.errno:
+            raise
+        _fail(f"{error.filename or 'A file'}: {error.strerror}.")
+
+
+def _fail(message: str) -> None:
+    from ..terminal import printable
+
+    print(f"dejascan: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,87 @@
+"""The three doors into the pipeline, and its reports."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..terminal import progress_bars, say, show_summary
+from .options import Config, Folder, opened
+
+commands = typer.Typer()
+
+
+@commands.command()
+def audit(
+    sources: Annotated[
+        list[Path], typer.Argument(help="Folders of DICOM or NIfTI, BIDS roots, or manifest CSVs.")
+    ],
+    workspace: Folder,
+    config: Config = None,
+    include: Annotated[
+        list[str] | None, typer.Option(help="Take only paths that match, such as '*_T1w.nii.gz'.")
+    ] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="Leave out paths that match.")] = None,
+) -> None:
+    """Check folders or manifests, and write reports. A second run does only what changed."""
+    from dejascan.adapters.folders import Patterns
+
+    from .. import audit, discovery
+
+    discovery.check_audit_paths(sources)
+    here = opened(workspace, config, create=True)
+    with progress_bars() as progress:
+        summary = audit.audit(here, sources, Patterns(include or (), exclude or ()), progress)
+    show_summary(summary)
+
+
+@commands.command()
+def serve(workspace: Folder, config: Config = None) -> None:
+    """Receive DICOM, check it on a schedule, send SRs, and serve the review pages."""
+    from .. import serve
+
+    serve.serve(opened(workspace, config, create=True))
+
+
+@commands.command()
+def sweep(
+    workspace: Folder,
+    names: Annotated[
+        list[str] | None, typer.Argument(help="PACS or folders in the configuration.")
+    ] = None,
+    config: Config = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only estimate what a PACS would send.")
+    ] = False,
+    any_hour: Annotated[
+        bool, typer.Option("--any-hour", help="Also outside the PACS's hours.")
+    ] = False,
+) -> None:
+    """Sweep now. Exits with 1 if anything could not be fetched."""
+    from ..reports import write_reports
+    from ..sweep_now import sweep_now
+
+    here = opened(workspace, config, create=True)
+    with progress_bars() as progress:
+        outcomes = sweep_now(here, names or (), progress, dry_run=dry_run, any_hour=any_hour)
+    for name, done in outcomes.items():
+        size = f"{done.series:,} series, {'about ' * dry_run}{done.bytes / 1e6:,.0f} MB"
+        if dry_run:
+            hours = done.bytes / here.settings.pacs[name].megabytes_per_second / 3.6e9
+            say(f"{name}: {done.studies:,} studies. To fetch: {size}, at least {hours:.2f} hours.")
+        else:
+            changes = f"{done.refiled} re-filed, {done.removed} removed, {done.failed} failed"
+            say(f"{name}: {done.studies:,} studies. Fetched {size}; {changes}.")
+        for problem in done.problems:
+            say(f"{name}: {problem}.")
+    if not dry_run:
+        show_summary(write_reports(here))
+    raise typer.Exit(any(done.problems for done in outcomes.values()))
+
+
+@commands.command()
+def report(workspace: Folder, config: Config = None) -> None:
+    """Write the reports again, with the decisions made since."""
+    from ..reports import write_reports
+
+    show_summary(write_reports(opened(workspace, config)))

@@ -1,0 +1,145 @@
+"""Commands for the admin who runs the service."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dejascan.adapters.errors import UserError
+
+from ..terminal import counted, say
+from .options import Config, Folder, opened
+
+commands = typer.Typer()
+
+Backup = Annotated[Path, typer.Argument(help="A tar file.")]
+
+
+@commands.command()
+def init(workspace: Folder) -> None:
+    """Make a workspace with a commented configuration."""
+    from ..config_file import commented_config
+    from ..workspace import CONFIG_NAME
+
+    if (path := workspace / CONFIG_NAME).exists():
+        raise UserError(f"{path} exists already.")
+    opened(workspace, None, create=True)
+    path.write_text(commented_config())
+    say(f"Wrote {path}. Edit it, then run `dejascan doctor` and `dejascan serve`.")
+
+
+@commands.command()
+def doctor(workspace: Folder, config: Config = None) -> None:
+    """Test the disk, the device, the ports and each connection. Exits with 1 on a fault."""
+    from ..doctor import examine
+
+    healthy = True
+    for name, in_order, seen in examine(opened(workspace, config, create=True)):
+        say(f"{'ok  ' if in_order else 'FAIL'}  {name}: {seen}")
+        healthy &= in_order
+    raise typer.Exit(not healthy)
+
+
+@commands.command()
+def status(
+    workspace: Folder,
+    config: Config = None,
+    as_json: Annotated[bool, typer.Option("--json")] = False,
+) -> None:
+    """Show the backlog, the last sweeps, the outbox, and what share of scans got which check."""
+    from ..status import overall_status
+
+    now = overall_status(opened(workspace, config))
+    if as_json:
+        print(json.dumps(asdict(now), indent=2, default=str))
+        return
+    taken = max(sum(now.scans.values()) - now.scans["skipped"], 1)
+    say(f"Service: {'running' if now.running else 'not running'}, {now.free_gb} GB free")
+    say(f"Backlog: {counted(now.backlog).replace('_', ' ')}")
+    say(f"Scans:   {counted(now.scans)}; {now.quarantined:,} series in quarantine")
+    say("Checks:  " + ", ".join(f"{name} {n / taken:.0%}" for name, n in now.checks.items()))
+    say(f"Cases:   {now.open_cases:,} open")
+    if now.baseline_held:
+        say(f"Held:    SRs for {now.baseline_held:,} series wait for `dejascan release`")
+    for name, pacs in now.pacs.items():
+        sent = f"{pacs.sent_today} of {pacs.daily_cap} sent in 24 h"
+        swept = f"{pacs.last_sweep:%Y-%m-%d %H:%M} UTC" if pacs.last_sweep else "never"
+        say(f"{name}: {pacs.outbox} in the outbox, {sent}, last swept {swept}")
+        for problem in filter(None, (pacs.last_error, *pacs.sweep_problems)):
+            say(f"{name}: {problem}")
+
+
+@commands.command()
+def release(workspace: Folder, config: Config = None) -> None:
+    """Let the SRs from first sweeps go, once you have seen their cases."""
+    from ..sweep import release_baseline
+
+    say(
+        f"Released {release_baseline(opened(workspace, config)):,} series. The daily cap still holds."
+    )
+
+
+@commands.command()
+def quarantine(workspace: Folder, config: Config = None) -> None:
+    """List the received series that failed, with the reasons."""
+    from ..quarantine import quarantined
+
+    for line in quarantined(opened(workspace, config)) or ["Nothing is in quarantine."]:
+        say(line)
+
+
+@commands.command()
+def replay(workspace: Folder, config: Config = None) -> None:
+    """Have the service try the quarantined series again."""
+    from ..quarantine import replay
+
+    say(f"{replay(opened(workspace, config)):,} series will be read again.")
+
+
+@commands.command()
+def forget(
+    dataset: str,
+    subject: str,
+    workspace: Folder,
+    config: Config = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    allow_again: Annotated[
+        bool, typer.Option("--allow-again", help="Take this record in again.")
+    ] = False,
+) -> None:
+    """Remove a record and all that was derived from it, and refuse it from now on."""
+    from dejascan.models.words import Record
+
+    from ..cases import gather_cases
+    from ..forget import forget
+
+    here, record = opened(workspace, config), Record(dataset, subject)
+    if allow_again:
+        here.forgotten.discard(record)
+        say("It will be taken in again.")
+    elif yes or typer.confirm("Remove this record for good?", abort=True):
+        scans, reports = forget(here, record)
+        gather_cases(here)
+        say(f"Removed {scans} scans and the reports. Backups and audited folders are untouched.")
+        if reports:
+            say(f"{reports} SRs about it are in a PACS, where only its admin can delete them.")
+
+
+@commands.command()
+def backup(file: Backup, workspace: Folder, config: Config = None) -> None:
+    """Save the workspace to one file. The service may be running."""
+    from ..backup import back_up
+
+    back_up(opened(workspace, config), file)
+    say(f"Wrote {file}. It holds patient data and secrets.")
+
+
+@commands.command()
+def restore(file: Backup, workspace: Folder) -> None:
+    """Make a new workspace from a backup."""
+    from ..backup import restore
+
+    restore(file, workspace)
+    say(f"Restored {workspace}.")

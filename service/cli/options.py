@@ -1,0 +1,31 @@
+"""What all commands take."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from ..workspace import Workspace
+
+Folder = Annotated[
+    Path,
+    typer.Option(
+        "--workspace", "-w", envvar="DEJASCAN_WORKSPACE", help="The folder with all state."
+    ),
+]
+Config = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="DEJASCAN_CONFIG",
+        help="A TOML file of settings, if not the workspace's dejascan.toml.",
+    ),
+]
+
+
+def opened(folder: Path, config: Path | None, *, create: bool = False) -> "Workspace":
+    from ..logs import start_logging
+    from ..workspace import Workspace
+
+    start_logging()
+    return Workspace(folder, config, create=create)

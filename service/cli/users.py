@@ -1,0 +1,72 @@
+"""`dejascan user`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ..terminal import say
+from .options import Config, Folder, opened
+
+commands = typer.Typer(help="Manage who may log in.", no_args_is_help=True)
+
+
+@commands.command()
+def add(
+    name: str,
+    workspace: Folder,
+    config: Config = None,
+    reviewer: Annotated[
+        list[str] | None, typer.Option(help="A dataset to decide cases in, or '*'.")
+    ] = None,
+    viewer: Annotated[
+        list[str] | None, typer.Option(help="A dataset to see cases in, or '*'.")
+    ] = None,
+    no_password: Annotated[
+        bool, typer.Option("--no-password", help="For a proxy's or a token's user.")
+    ] = False,
+) -> None:
+    """Add a user, or replace one's password and grants. The password is asked for, or piped in."""
+    from ..accounts import grants_of, save_user
+
+    grants, password = grants_of(viewer or (), reviewer or ()), None
+    here = opened(workspace, config, create=True)
+    if not no_password and sys.stdin.isatty():
+        password = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
+    elif not no_password:
+        password = sys.stdin.readline().rstrip("\r\n")
+    with here.db() as db:
+        save_user(db, name, password, grants)
+    say(f"Saved {name}.")
+
+
+@commands.command("list")
+def list_users(workspace: Folder, config: Config = None) -> None:
+    """Show users and their grants."""
+    from sqlalchemy import select
+
+    from dejascan.adapters.schema import UserRow
+
+    with opened(workspace, config).db() as db:
+        for user in db.scalars(select(UserRow).order_by(UserRow.name)):
+            say(f"{user.name}: " + ", ".join(f"{role} of {d}" for d, role in user.grants.items()))
+
+
+@commands.command()
+def remove(name: str, workspace: Folder, config: Config = None) -> None:
+    """Remove a user with their logins and tokens. Their decisions stay."""
+    from ..accounts import known_user
+
+    with opened(workspace, config).db() as db:
+        db.delete(known_user(db, name))
+        db.commit()
+    say(f"Removed {name}.")
+
+
+@commands.command()
+def token(name: str, workspace: Folder, config: Config = None) -> None:
+    """Print a new API token, which lasts until the user is added again or removed."""
+    from ..accounts import issue_token
+
+    with opened(workspace, config).db() as db:
+        say(issue_token(db, name, None))

@@ -1,0 +1,75 @@
+"""The one way into the spool, for C-STORE, STOW-RS and sweeps."""
+
+import errno
+import io
+import os
+import shutil
+import signal
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+from pynetdicom.transport import ThreadedAssociationServer
+
+from dejascan.adapters.dicom_header import Header, parse_header
+from dejascan.adapters.errors import UserError
+from dejascan.adapters.forgotten import Forgotten
+from dejascan.adapters.listener import listen
+from dejascan.adapters.spool import Series, Spool
+from dejascan.models.words import Record
+
+from .connections import server_tls
+from .logs import start_logging
+from .settings import Settings
+
+
+@dataclass(frozen=True)
+class Intake:
+    settings: Settings
+    spool: Spool
+    forgotten: Forgotten
+
+    def receive(
+        self, instance: bytes, ae_title: str, pacs: str = "", baseline: bool = False
+    ) -> Header:
+        """Returns once the instance is on disk for good. Reports are let go, or they would loop."""
+        header = parse_header(io.BytesIO(instance))
+        dataset = self.settings.datasets.of(header.issuer, ae_title, header.institution)
+        if not (header.is_report or Record(dataset, header.subject) in self.forgotten):
+            free = shutil.disk_usage(self.spool.folder.parent).free - len(instance)
+            if free < self.settings.storage.least_free_gb * 1e9:
+                raise OSError(errno.ENOSPC, "free disk is below storage.least_free_gb")
+            named = (
+                name for name, known in self.settings.pacs.items() if known.ae_title == ae_title
+            )
+            origin = pacs or next(named, "")
+            series = Series(
+                dataset, header.subject, header.study_uid, header.series_uid, origin, baseline
+            )
+            self.spool.store(series, instance)
+        return header
+
+    def listen(self) -> ThreadedAssociationServer:
+        dicom = self.settings.dicom
+        return listen(
+            (dicom.bind, dicom.port),
+            dicom.ae_title,
+            self.receive,
+            admits=dicom.admits,
+            calling_ae_titles=dicom.allow_ae_titles,
+            tls=server_tls(dicom),
+        )
+
+
+def listen_until_closed(intake: Intake, parent: Connection) -> None:
+    """The listener's process. It tells its parent of any problem, and ends when the parent does."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_IGN)
+    start_logging()
+    try:
+        intake.listen()
+    except UserError as error:
+        parent.send(str(error))
+        return
+    parent.send("")
+    parent.poll(None)
+    os._exit(0)  # an instance that is not yet acknowledged is still its sender's

@@ -1,0 +1,47 @@
+"""The self-contained HTML reports: `index.html`, and `counts.html` for sharing."""
+
+import base64
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.files import durable
+from dejascan.adapters.schema import Work, now
+
+from .accounts import OWNER
+from .cases import strongest_first
+from .groups import Linkage
+from .matrices import levels, matrices
+from .pictures import Shown, faceless_png
+from .rendering import STATIC, render
+from .review import CaseSummary, Filters, queue, summary_of
+from .workspace import Workspace
+
+PICTURED_CASES = 100  # the strongest
+
+
+def write_overview(
+    workspace: Workspace, db: Session, linkage: Linkage, summary: object, folder: Path
+) -> None:
+    cases: list[tuple[CaseSummary, str, str]] = []
+    for case_id in queue(db, OWNER, Filters("all")):
+        if pairs := linkage.pairs_of.get(case_id):
+            pair, picture = strongest_first(pairs)[0], ""
+            if len(cases) < PICTURED_CASES and all(
+                s.fingerprint and s.fingerprint.work is Work.DONE for s in (pair.a, pair.b)
+            ):
+                with suppress(FileNotFoundError):  # forgotten, or tidied away, meanwhile
+                    picture = base64.b64encode(faceless_png(Shown.of(workspace, pair))).decode()
+            cases.append((summary_of(linkage.cases[case_id], OWNER), pair.evidence, picture))
+    shared = {
+        "summary": summary,
+        "levels": levels(db, OWNER),
+        "matrices": matrices(db, OWNER),
+        "written": now(),
+        "style": (STATIC / "style.css").read_text(),
+        "script": (STATIC / "report.js").read_text(),
+    }
+    for name, listed in (("index.html", cases), ("counts.html", None)):
+        with durable(folder / name) as file:
+            file.write(render("report.html", cases=listed, **shared).encode(errors="replace"))

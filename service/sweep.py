@@ -1,0 +1,308 @@
+"""Sweeps a PACS: fetches what is new or grown, and lets go of what was deleted or re-filed."""
+
+import logging
+import threading
+import time
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from sqlalchemy import Select, select, update
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.database import set_fact
+from dejascan.adapters.dicom_header import subject_of
+from dejascan.adapters.errors import PacsError, SkippedError, UnreadableError
+from dejascan.adapters.pacs_listing import Row, StudyListing, list_series
+from dejascan.adapters.schema import Format, HoldingRow, RecordRow, SourceRow, SweepRow, Work
+from dejascan.adapters.spool import Series
+from dejascan.models.words import Record
+
+from .connections import connect
+from .intake import Intake
+from .progress import Progress, silently
+from .schedule import within_hours
+from .sources import record_row, register_received, short_digest
+from .workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+USUAL_BYTES = {"CT": 530_000, "MR": 300_000}  # an uncompressed instance, for dry runs
+# If this many studies, and half of all, vanish at once, a login has more likely lost its rights.
+MOST_VANISHED = 20
+_FILTERS = {"modalities", "descriptions", "skip_descriptions"}
+
+
+@dataclass
+class Outcome:
+    studies: int = 0
+    series: int = 0  # fetched, or in a dry run to fetch
+    bytes: int = 0
+    removed: int = 0
+    refiled: int = 0
+    failed: int = 0
+    problems: list[str] = field(default_factory=list)  # each kind once; none holds an identifier
+
+    def note(self, problem: str) -> None:
+        if problem not in self.problems:
+            self.problems.append(problem)
+
+
+class _StoppedError(Exception):
+    pass
+
+
+@dataclass
+class Sweep:
+    """Commits after each series, so the next sweep goes on where this one ended."""
+
+    workspace: Workspace
+    name: str
+    dry_run: bool = False
+    any_hour: bool = False
+    progress: Progress = silently
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def run(self) -> Outcome:
+        self._settings = self.workspace.settings.pacs[self.name]
+        self._pacs = connect(self.workspace.settings, self.name)
+        self._intake = Intake(
+            self.workspace.settings, self.workspace.spool, self.workspace.forgotten
+        )
+        self._outcome, finished = Outcome(), False
+        lock = FileLock(self.workspace.folder / f"sweep-{short_digest(self.name)[:8]}.lock")
+        with lock, self.workspace.db() as db:
+            done_before = db.scalar(select(SweepRow.id).filter_by(pacs=self.name, finished=True))
+            self._baseline = self._settings.baseline and not done_before
+            try:
+                self._sweep(db)
+                finished = True
+            except (PacsError, _StoppedError) as error:
+                self._outcome.note(f"stopped early: {error}")
+            except OSError as error:
+                self._outcome.note(f"stopped early: {error.strerror}")
+            db.rollback()
+            if not self.dry_run:
+                db.add(SweepRow(pacs=self.name, finished=finished, outcome=asdict(self._outcome)))
+                db.commit()
+        log.info("Swept %s: %s", self.name, self._outcome)
+        return self._outcome
+
+    def _sweep(self, db: Session) -> None:
+        self._go_on()
+        listing = StudyListing(self._pacs, self._settings.since, self._settings.until)
+        if not listing.complete:
+            self._outcome.note("the PACS caps its answers, and some could not be split any further")
+        studies = {(s["StudyInstanceUID"], _subject(s)): s for s in listing.studies}
+        self._outcome.studies = len(studies)
+        held = {
+            (h.study_uid, h.subject): h
+            for h in db.scalars(select(HoldingRow).filter_by(pacs=self.name))
+        }
+        if not self.dry_run:
+            self._reconcile(db, held, studies)
+        patients: dict[str, int] = {}
+        for study_uid, _ in studies:
+            patients[study_uid] = patients.get(study_uid, 0) + 1
+        for done, ((study_uid, subject), study) in enumerate(studies.items(), 1):
+            holding = held.get((study_uid, subject)) or HoldingRow(
+                pacs=self.name, study_uid=study_uid, subject=subject, signature="", series={}
+            )
+            query = {"StudyInstanceUID": study_uid}
+            if patients[study_uid] > 1:
+                query["PatientID"] = study["PatientID"]
+            self._study(db, holding, study, query)
+            self.progress(f"Sweeping {self.name}", done, len(studies))
+        if not (self.dry_run or self._outcome.failed):  # re-filed, and no longer wanted
+            db.execute(
+                update(SourceRow)
+                .filter_by(work=Work.MOVED, origin=self.name)
+                .values(work=Work.GONE)
+            )
+            db.commit()
+
+    def _reconcile(self, db: Session, held: dict[Any, HoldingRow], studies: dict[Any, Row]) -> None:
+        """A study that the listing lacks is asked for by UID, as a listing can skip one."""
+        routed = select(SourceRow.session, RecordRow.subject).join(SourceRow.record)
+        routed = routed.where(SourceRow.origin == self.name, SourceRow.format == Format.RECEIVED)
+        known = held.keys() | {tuple(row) for row in db.execute(routed)}
+        missing = {}
+        for study_uid, subject in sorted(known - studies.keys()):
+            self._go_on()
+            found = self._pacs.find("STUDY", {"StudyInstanceUID": study_uid, "PatientID": ""})
+            subjects = {
+                _subject(study) for study in found if study["StudyInstanceUID"] == study_uid
+            }
+            if subject not in subjects:
+                missing[study_uid, subject] = subjects
+        if sum(not subjects for subjects in missing.values()) > max(MOST_VANISHED, len(known) / 2):
+            self._outcome.note("most known studies are missing from the PACS, so none was removed")
+            return
+        for (study_uid, subject), subjects in missing.items():
+            self._let_go(db, study_uid, subject, moved_to=min(subjects, default=None))
+            if (study_uid, subject) in held:
+                db.delete(held[study_uid, subject])
+            db.commit()
+
+    def _let_go(
+        self, db: Session, study_uid: str, subject: str, *which: Any, moved_to: str | None = None
+    ) -> None:
+        """Re-filing renames the source, so that its scans keep their IDs when it is read again."""
+        elsewhere = select(HoldingRow).filter_by(study_uid=study_uid, subject=subject)
+        others = db.scalars(elsewhere.where(HoldingRow.pacs != self.name)).all()
+        for source in db.scalars(_sources(study_uid, subject).where(*which)).all():
+            if any(source.label in other.series for other in others):
+                continue
+            record = Record(source.record.dataset, moved_to or "")
+            key = Series(record.dataset, record.subject, study_uid, source.label).key
+            if moved_to and not db.scalar(select(SourceRow.id).filter_by(key=key)):
+                source.key, source.record, source.signature = key, record_row(db, record), ""
+                source.files, source.work, source.origin = [], Work.MOVED, self.name
+                self._outcome.refiled += 1
+            else:
+                source.work = Work.GONE
+                self._outcome.removed += 1
+
+    def _study(self, db: Session, holding: HoldingRow, study: Row, query: Row) -> None:
+        counts = [study[f"NumberOfStudyRelated{name}"] for name in ("Series", "Instances")]
+        signature = short_digest([counts, self._settings.model_dump(include=_FILTERS)])
+        if all(counts) and holding.signature == signature:
+            return
+        self._go_on()
+        failed_before = self._outcome.failed
+        try:
+            series, complete = list_series(self._pacs, query, _number(counts[0]))
+        except PacsError as error:
+            self._failed(error)
+            return
+        present = {row["SeriesInstanceUID"] for row in series}
+        if not complete:
+            self._failed(PacsError("it lists fewer series than a study is said to have"))
+        elif series and not self.dry_run:
+            deleted = holding.series.keys() - present
+            self._let_go(db, holding.study_uid, holding.subject, SourceRow.label.in_(deleted))
+            holding.series = {uid: count for uid, count in holding.series.items() if uid in present}
+            db.commit()
+        for row in filter(self._wanted, series):
+            self._series(db, holding, query, row)
+        if not self.dry_run:
+            holding.signature = signature if self._outcome.failed == failed_before else ""
+            db.add(holding)
+            db.commit()
+
+    def _series(self, db: Session, holding: HoldingRow, query: Row, row: Row) -> None:
+        uid, count = row["SeriesInstanceUID"], _number(row["NumberOfSeriesRelatedInstances"])
+        query = query | {"SeriesInstanceUID": uid}
+        if holding.series.get(uid) == count:
+            return
+        sources = _sources(holding.study_uid, holding.subject).where(SourceRow.label == uid)
+        routed = any(len(source.files) == count > 0 for source in db.scalars(sources))
+        if self.dry_run:
+            self._outcome.series += not routed
+            self._outcome.bytes += (not routed) * count * USUAL_BYTES.get(row["Modality"], 300_000)
+            return
+        if not routed:
+            self._go_on()
+            try:
+                self._fetch(query, holding.subject, shrunk=count < holding.series.get(uid, 0))
+            except PacsError as error:
+                self._failed(error)
+                return
+            self._outcome.series += 1
+            ids = sources.with_only_columns(SourceRow.id)
+            db.execute(update(SourceRow).where(SourceRow.id.in_(ids)).values(whole=True))
+        holding.series = holding.series | {uid: count}
+        db.add(holding)
+        db.commit()
+
+    def _fetch(self, query: Row, subject: str, *, shrunk: bool) -> None:
+        started, bytes_before, spool = time.time(), self._outcome.bytes, self.workspace.spool
+
+        def pace(size: int) -> None:
+            self._outcome.bytes += size
+            allowed = (
+                (self._outcome.bytes - bytes_before) / self._settings.megabytes_per_second / 1e6
+            )
+            self.stop.wait(allowed - (time.time() - started))
+
+        def receive(instance: bytes) -> None:
+            if self.stop.is_set():
+                raise PacsError("the service is stopping")
+            try:
+                self._intake.receive(
+                    instance, self._settings.ae_title or "", self.name, self._baseline
+                )
+            except (UnreadableError, SkippedError) as error:
+                raise PacsError(f"it sent an unusable instance: {error}") from error
+            pace(len(instance))
+
+        def hand_over(series: Series, files: list[Path]) -> None:
+            fetched = [file for file in files if file.stat().st_mtime >= started - 0.05]
+            for file in set(files) - set(fetched) if shrunk else ():
+                file.unlink()
+            if self._outcome.bytes == bytes_before:  # C-MOVE went by the listener
+                self._outcome.bytes += sum(file.stat().st_size for file in fetched)
+            series = replace(series, pacs=self.name, baseline=self._baseline)
+            register_received(self.workspace, series, fetched if shrunk else files)
+
+        with spool.claim(query["SeriesInstanceUID"]):
+            self._pacs.retrieve(query, receive, self._settings.series_seconds)
+            spool.take(
+                lambda s, _: (s.series_uid, s.subject) == (query["SeriesInstanceUID"], subject),
+                hand_over,
+            )
+        pace(0)
+
+    def _wanted(self, series: Row) -> bool:
+        def matches(patterns: list[str]) -> bool:
+            return any(
+                fnmatchcase(series["SeriesDescription"].lower(), p.lower()) for p in patterns
+            )
+
+        settings = self._settings
+        described = matches(settings.descriptions or ["*"]) and not matches(
+            settings.skip_descriptions
+        )
+        return described and series["Modality"].upper() in (
+            "",
+            *map(str.upper, settings.modalities),
+        )
+
+    def _failed(self, error: PacsError) -> None:
+        """One series does not stop the sweep, but a PACS that no longer answers does."""
+        self._outcome.failed += 1
+        self._outcome.note(str(error))
+        self._go_on()
+        self._pacs.echo()
+
+    def _go_on(self) -> None:
+        if self.stop.is_set():
+            raise _StoppedError("the service is stopping")
+        if not (self.any_hour or within_hours(self._settings.hours, datetime.now().time())):
+            raise _StoppedError(f"it is outside the hours {self._settings.hours}")
+
+
+def release_baseline(workspace: Workspace) -> int:
+    """Lets the SRs from first sweeps go. Returns how many series that concerns."""
+    with workspace.db() as db:
+        held = update(SourceRow).filter_by(baseline=True).values(baseline=False)
+        released = db.scalars(held.returning(SourceRow.id)).all()
+        set_fact(db, "baseline released", datetime.now().isoformat())
+        db.commit()
+    return len(released)
+
+
+def _sources(study_uid: str, subject: str) -> Select:
+    received = select(SourceRow).filter_by(format=Format.RECEIVED, session=study_uid)
+    return received.join(SourceRow.record).where(RecordRow.subject == subject)
+
+
+def _subject(study: Row) -> str:
+    return subject_of(study["PatientID"], study["StudyInstanceUID"])
+
+
+def _number(text: str) -> int:
+    return int(text) if text.isdecimal() else 0

@@ -1,0 +1,1 @@
+"""The HTTP face: review pages, the JSON API, STOW-RS, health and metrics."""

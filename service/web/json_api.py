@@ -1,0 +1,100 @@
+"""The JSON API. `docs/api.md` describes it; the pages use it too."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Path, Query
+from pydantic import BaseModel, Field
+
+from dejascan.adapters.schema import CaseRow
+from dejascan.models.words import Answer, Kind
+
+from .. import decisions, review
+from ..status import Overall, overall_status
+from .auth import Database, Here, User
+
+router = APIRouter(prefix="/api")
+
+Number = Annotated[int, Path(ge=0, lt=2**31)]
+
+
+def _filters(
+    status: Answer | Literal["open", "all", "resolved"] = "open",
+    kind: Kind | Literal["near", ""] = "",
+    dataset: str = "",
+    other_dataset: str = "",
+) -> review.Filters:
+    return review.Filters(str(status), str(kind), dataset, other_dataset)
+
+
+def _case(number: Number, db: Database, user: User) -> CaseRow:
+    if case := review.visible_case(db, user, number):
+        return case
+    raise HTTPException(404, "There is no such case in the datasets that you may see.")
+
+
+Filtered = Annotated[review.Filters, Depends(_filters)]
+Case = Annotated[CaseRow, Depends(_case)]
+
+
+def _decidable(case: Case, user: User) -> CaseRow:
+    if not user.decides(record.dataset for record in case.records):
+        raise HTTPException(403, "Deciding takes the reviewer role for every dataset in the case.")
+    return case
+
+
+Decidable = Annotated[CaseRow, Depends(_decidable)]
+
+
+@dataclass(frozen=True)
+class Cases:
+    total: int
+    cases: list[review.CaseSummary]
+
+
+class Undo(BaseModel):
+    revision: int = Field(ge=0, lt=2**31 - 1, description="The case's revision as you saw it.")
+
+
+class Decision(Undo):
+    answer: Answer
+    note: str = Field(default="", max_length=decisions.LONGEST_NOTE)
+
+
+@router.get("/cases")
+def list_cases(
+    db: Database,
+    user: User,
+    filters: Filtered,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> Cases:
+    ids = review.queue(db, user, filters)
+    return Cases(len(ids), review.summaries(db, user, ids[offset : offset + limit]))
+
+
+@router.get("/cases/{number}")
+def get_case(db: Database, user: User, case: Case) -> review.CaseView:
+    return review.case_view(db, user, case)
+
+
+@router.post("/cases/{number}/decisions")
+def decide(db: Database, user: User, case: Decidable, body: Decision) -> review.CaseSummary:
+    decisions.decide(db, case, body.revision, body.answer, user.user, body.note)
+    return review.summary_of(case, user)
+
+
+@router.post("/cases/{number}/undo")
+def undo(db: Database, user: User, case: Decidable, body: Undo) -> review.CaseSummary:
+    decisions.undo(db, case, body.revision, user.user)
+    return review.summary_of(case, user)
+
+
+@router.get("/groups")
+def list_groups(db: Database, user: User) -> list[review.GroupView]:
+    return review.group_views(db, user)
+
+
+@router.get("/status")
+def status(workspace: Here, _: User) -> Overall:
+    return overall_status(workspace)

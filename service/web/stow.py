@@ -1,0 +1,98 @@
+"""STOW-RS (PS3.18 10.5): instances go to the spool while the request is still arriving."""
+
+import asyncio
+import hmac
+import io
+import logging
+from collections import deque
+
+from fastapi import APIRouter, HTTPException, Request
+from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+
+from dejascan.adapters.dicom_header import Header, parse_header
+from dejascan.adapters.errors import SkippedError, UnreadableError
+from dejascan.adapters.listener import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS
+from dejascan.adapters.multipart import Parts
+
+from ..intake import Intake
+from .auth import Here, bearer
+
+log = logging.getLogger(__name__)
+
+WRITES_AT_ONCE = 8  # the disk syncs several files in the time of one
+MOST_BYTES_IN_HAND = 64 << 20
+WRONG_STUDY = 0xC409
+
+router = APIRouter(include_in_schema=False)
+
+Stored = tuple[Header | None, int]
+
+
+@router.post("/dicom-web/studies")
+@router.post("/dicom-web/studies/{study}")
+async def store_instances(request: Request, workspace: Here, study: str = "") -> JSONResponse:
+    tokens, offered = workspace.settings.web.stow_tokens, bearer(request).encode()
+    senders = [
+        n
+        for n, token in tokens.items()
+        if hmac.compare_digest(token.get_secret_value().encode(), offered)
+    ]
+    if not senders:
+        raise HTTPException(
+            401, "Send a token from web.stow_tokens.", {"WWW-Authenticate": "Bearer"}
+        )
+    try:
+        parts = Parts(request.headers.get("Content-Type", ""))
+    except UnreadableError as error:
+        raise HTTPException(415, f"The body is {error}.") from error
+    intake = Intake(workspace.settings, workspace.spool, workspace.forgotten)
+    results: list[Stored] = []
+    writing: deque[tuple[asyncio.Future[Stored], int]] = deque()
+    try:
+        async for chunk in request.stream():
+            for instance in parts.feed(chunk):
+                write = asyncio.to_thread(_store, intake, instance, senders[0], study)
+                writing.append((asyncio.ensure_future(write), len(instance)))
+                while (
+                    len(writing) > WRITES_AT_ONCE or sum(n for _, n in writing) > MOST_BYTES_IN_HAND
+                ):
+                    results.append(await writing.popleft()[0])
+    except (UnreadableError, ClientDisconnect) as error:
+        raise HTTPException(400, f"The body is {error or 'cut short'}.") from error
+    finally:
+        results += [await write for write, _ in writing]
+    if not (parts.complete and results):
+        raise HTTPException(400, "The body is cut short, or holds no instance.")
+    return _reply(results)
+
+
+def _store(intake: Intake, instance: bytes, sender: str, study: str) -> Stored:
+    try:
+        if study and (header := parse_header(io.BytesIO(instance))).study_uid != study:
+            return header, WRONG_STUDY
+        return intake.receive(instance, sender), SUCCESS
+    except (UnreadableError, SkippedError) as error:
+        log.warning("Refused an instance: %s", error)
+        return None, CANNOT_UNDERSTAND
+    except OSError as error:
+        log.error("Refused an instance: %s", error.strerror)
+        return parse_header(io.BytesIO(instance)), OUT_OF_RESOURCES
+
+
+def _reply(results: list[Stored]) -> JSONResponse:
+    """PS3.18 Annex I, in DICOM JSON."""
+    sequences: dict[str, list[dict]] = {}
+    for header, status in results:
+        uids = {"00081150": header.sop_class, "00081155": header.sop_uid} if header else {}
+        item: dict[str, dict] = {tag: {"vr": "UI", "Value": [uid]} for tag, uid in uids.items()}
+        if status != SUCCESS:
+            item["00081197"] = {"vr": "US", "Value": [status]}
+        sequence = "00081199" if status == SUCCESS else "00081198" if header else "0008119A"
+        sequences.setdefault(sequence, []).append(item)
+    statuses = {status for _, status in results}
+    code = 202 if SUCCESS in statuses else 503 if OUT_OF_RESOURCES in statuses else 409
+    body = {tag: {"vr": "SQ", "Value": items} for tag, items in sorted(sequences.items())}
+    return JSONResponse(
+        body, 200 if statuses == {SUCCESS} else code, media_type="application/dicom+json"
+    )
