@@ -9,7 +9,8 @@ from isal import igzip
 
 from dejascan.models.fingerprint import Features, Head, Keypoints, Preview
 
-from .files import durable
+from .errors import UnreadableError
+from .files import BROKEN_GZIP, durable
 
 _KEYPOINT_FIELDS = ("positions", "scales", "frames", "descriptors")
 
@@ -25,7 +26,10 @@ class FingerprintStore:
         return Preview(**self._load(key, "preview"))
 
     def has_preview(self, key: str) -> bool:
-        return self._path(key, "preview").exists()
+        try:
+            return bool(self._load(key, "preview"))
+        except UnreadableError:
+            return False
 
     def save_features(self, key: str, features: Features) -> None:
         arrays = {"spacing": features.spacing, "anatomy": features.anatomy} | vars(
@@ -60,5 +64,9 @@ class FingerprintStore:
             file.write(igzip.compress(content.getvalue(), compresslevel=1))
 
     def _load(self, key: str, part: str) -> dict[str, np.ndarray]:
-        with np.load(io.BytesIO(igzip.decompress(self._path(key, part).read_bytes()))) as arrays:
-            return dict(arrays)
+        try:
+            content = igzip.decompress(self._path(key, part).read_bytes())
+            with np.load(io.BytesIO(content)) as arrays:
+                return dict(arrays)
+        except (FileNotFoundError, *BROKEN_GZIP) as error:
+            raise UnreadableError("a fingerprint file is missing or damaged") from error

@@ -1,14 +1,13 @@
 """NIfTI files and their JSON sidecars."""
 
 import json
-import zlib
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
 import nibabel as nib
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
 from nibabel import orientations
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
@@ -17,19 +16,12 @@ from nibabel.spatialimages import HeaderDataError
 from dejascan.models.volume import Volume
 
 from .errors import SkippedError, UnreadableError
-from .files import durable
+from .files import BROKEN_GZIP, durable
 from .limits import LARGEST_SIDECAR_BYTES, check_shape
 
 SUFFIXES = (".nii", ".nii.gz")
 BEST_DEFLATE_RATIO = 1032
-_BROKEN: tuple[type[Exception], ...] = (
-    ImageFileError,
-    HeaderDataError,
-    EOFError,
-    ValueError,
-    zlib.error,
-    isal_zlib.error,
-)
+_BROKEN = (ImageFileError, HeaderDataError, ValueError, *BROKEN_GZIP)
 
 
 @dataclass(frozen=True)
@@ -68,10 +60,10 @@ def read_nifti(path: Path) -> Volume:
             raise SkippedError("not a volume: a surface or a matrix")
         proxy = cast(ArrayProxy, image.dataobj)
         return canonical(_stored(path, proxy), image.affine, proxy.slope, proxy.inter)
-    except OSError as error:
-        raise UnreadableError(f"cannot be read: {error.strerror or error}") from error
     except _BROKEN as error:
         raise UnreadableError(f"damaged, or not NIfTI: {error}") from error
+    except OSError as error:
+        raise UnreadableError(f"cannot be read: {error.strerror or error}") from error
 
 
 def _stored(path: Path, proxy: ArrayProxy) -> np.ndarray:

@@ -44,12 +44,12 @@ class StudyListing:
         )  # Orthanc may answer with one more than its cap
         self._split(widest, rows)
         capped = len(self._found) > len(rows)
+        self.complete = not (capped and self._unsplittable)
         # No range of dates holds a study without one.
         undated = any(not row["StudyDate"] for row in self.studies)
         affordable = len(self._found) <= SMALL_ARCHIVE * self._cap
         if (undated or (capped and affordable)) and not (since or until):
             self._split(widest, rows, by_id=True)
-        self.complete = not (self._unsplittable and len(self._found) > len(rows))
 
     @property
     def studies(self) -> list[Row]:
@@ -70,7 +70,7 @@ class StudyListing:
             self._split(part, self._ask(part))
         if not parts:
             prefixes = list(_by_prefix(query, rows))
-            self._unsplittable |= not (prefixes or by_id)
+            self._unsplittable |= not prefixes
             for part in prefixes:
                 self._split(part, self._ask(part), by_id=True)
 

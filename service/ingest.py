@@ -83,8 +83,6 @@ def result_of(outcome: Future) -> Any:
         return error
     except MemoryError:
         return UnreadableError("too large for this machine's memory")
-    except FileNotFoundError:
-        return UnreadableError("its fingerprint files are missing from the workspace")
     except (OSError, CancelledError):
         raise
     except Exception as error:

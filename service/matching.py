@@ -10,7 +10,7 @@ from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.fingerprint_store import FingerprintStore
 from dejascan.adapters.nifti import read_nifti
 from dejascan.models.digests import digest
-from dejascan.models.fingerprint import Features
+from dejascan.models.fingerprint import Features, Preview
 from dejascan.models.volume import Volume
 from dejascan.models.words import Route, Verdict
 
@@ -59,10 +59,25 @@ def contrast(a: Stored, b: Stored) -> Verdict | None:
 
 @lru_cache(maxsize=16)
 def _side(scan: Stored) -> "Side":
+    """A damaged file is made again from what it was made from."""
+    from dejascan.models.measure import measure
+    from dejascan.models.preview import make_preview
     from dejascan.models.verification import Side
 
-    features = scan.store.features(scan.key)
-    return Side(features, partial(scan.store.preview, scan.key), partial(load_original, scan))
+    def preview() -> Preview:
+        try:
+            return scan.store.preview(scan.key)
+        except UnreadableError:
+            if not (original := load_original(scan)):
+                raise
+            scan.store.save_preview(scan.key, made := make_preview(original))
+            return made
+
+    try:
+        features = scan.store.features(scan.key)
+    except UnreadableError:
+        scan.store.save_features(scan.key, features := measure(preview(), "cpu"))
+    return Side(features, preview, partial(load_original, scan))
 
 
 def load_original(scan: Stored) -> Volume | None:

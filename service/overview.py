@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sqlalchemy.orm import Session
 
+from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.files import durable
 from dejascan.adapters.schema import Work, now
 
@@ -31,7 +32,7 @@ def write_overview(
             if len(cases) < PICTURED_CASES and all(
                 s.fingerprint and s.fingerprint.work is Work.DONE for s in (pair.a, pair.b)
             ):
-                with suppress(FileNotFoundError):  # forgotten, or tidied away, meanwhile
+                with suppress(UnreadableError):
                     picture = base64.b64encode(faceless_png(Shown.of(workspace, pair))).decode()
             cases.append((summary_of(linkage.cases[case_id], OWNER), pair.evidence, picture))
     shared = {

@@ -122,7 +122,7 @@ def forget(
     elif yes or typer.confirm("Remove this record for good?", abort=True):
         scans, reports = forget(here, record)
         gather_cases(here)
-        say(f"Removed {scans} scans and the reports. Backups and audited folders are untouched.")
+        say(f"Removed {scans} scans and the reports. Backups and audited folders stay.")
         if reports:
             say(f"{reports} SRs about it are in a PACS, where only its admin can delete them.")
 

@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
+from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.schema import PairRow
 from dejascan.models.strangers import shipped_strangers
 
@@ -94,7 +95,7 @@ def volumes(
         content, geometry = (_encoded.__wrapped__ if sharp else _encoded)(
             Shown.of(workspace, pair), sharp
         )
-    except FileNotFoundError as error:
+    except UnreadableError as error:
         raise HTTPException(
             404, "The previews of this pair are missing from the workspace."
         ) from error

@@ -1,0 +1,110 @@
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from dejascan.models.difference import tell_apart
+from dejascan.models.verification import verify
+from dejascan.models.volume import Volume
+from dejascan.models.words import Kind, Route
+from demo.heads import synthetic_phantom
+from support import blob, changed, head, side
+
+ROUTES = list(Route)
+BODY = blob(5, (70, 64, 40))
+
+
+def blanked(v):
+    v = v.copy()
+    v[:, 45:, :18] = v.min()
+    return v
+
+
+@cache
+def measured(person, visit=0):
+    return side(head(person, visit))
+
+
+@pytest.mark.parametrize(
+    ("alter", "words"),
+    [
+        (lambda v: v[::-1], "mirrored left-right"),
+        (lambda v: v[:, ::-1], "mirrored front-back"),
+        (lambda v: v[2:-2, 2:-2, 2:-2], "cropped"),
+        (lambda v: v[:, :, 10:30], "cropped"),
+        (lambda v: np.pad(v, 7), "padded"),
+        (lambda v: v.clip(380, 640), "intensities clipped"),
+        (lambda v: 3 * v + 100, "intensities rescaled"),
+        (lambda v: v**3, "contrast curve changed"),
+        (blanked, "parts blanked (as by defacing or skull stripping)"),
+        (lambda v: v + np.random.default_rng(0).normal(0, 20, v.shape), "noise or shading changed"),
+        (lambda v: v[::-1, 8:].clip(0, 640), "mirrored left-right, cropped, intensities clipped"),
+    ],
+)
+def test_a_copy_is_described(alter, words):
+    verdict = verify(side(BODY), side(changed(BODY, alter(BODY.voxels))), ROUTES)
+    assert (verdict.kind, verdict.evidence) == (Kind.COPY, f"The same acquisition: {words}.")
+
+
+def test_a_cropped_copy_that_lost_its_header_is_found_from_either_side():
+    bare = side(Volume(np.asfortranarray(BODY.voxels[6:, 4:].T), np.ones(3)))
+    there, back = verify(side(BODY), bare, ROUTES), verify(bare, side(BODY), ROUTES)
+    assert there.evidence == back.evidence
+    assert "axes swapped (a mirror image), voxel size changed, cropped" in there.evidence
+    assert np.allclose(np.array(there.transform) @ back.transform, np.eye(4))
+
+
+def test_a_turned_copy_is_a_copy():
+    turned = ndimage.rotate(BODY.voxels, 25, order=1, reshape=False)
+    verdict = verify(side(BODY), side(changed(BODY, turned)), [Route.KEYPOINTS])
+    assert verdict.kind is Kind.COPY
+    assert "resampled" in verdict.evidence
+
+
+@pytest.mark.parametrize("route", [Route.EMBEDDING, Route.KEYPOINTS])
+def test_a_rescan_is_the_same_person_by_either_route(route):
+    assert verify(measured(1), measured(1, 1), [route]).kind is Kind.SAME_PERSON
+
+
+def test_a_rescan_without_any_movement_is_not_a_copy():
+    still = ndimage.gaussian_filter(head(1).voxels, 0.8)
+    noise = np.random.default_rng(0).normal(0, 12, (2, *still.shape))
+    first, second = (side(changed(head(1), still + n)) for n in noise)
+    assert verify(first, second, ROUTES).kind is Kind.SAME_PERSON
+
+
+def test_without_its_original_a_copy_is_only_said_to_be_the_same_person():
+    cropped = replace(side(changed(head(1), head(1).voxels[4:])), load_original=lambda: None)
+    verdict = verify(measured(1), cropped, ROUTES)
+    assert verdict.kind is Kind.SAME_PERSON
+    assert "no longer at hand" in verdict.evidence
+
+
+@pytest.mark.parametrize("blur", [0, 1.5, 3])
+def test_strangers_are_never_matched_however_smooth(blur):
+    a, b = (side(changed(head(n), ndimage.gaussian_filter(head(n).voxels, blur))) for n in (1, 2))
+    assert verify(a, b, ROUTES) is None
+
+
+def test_two_scans_of_a_phantom_are_no_person():
+    verdict = verify(side(synthetic_phantom(0)), side(synthetic_phantom(1)), ROUTES)
+    assert verdict is None or verdict.kind is Kind.SAME_OBJECT
+
+
+def test_strangers_are_told_apart():
+    assert tell_apart(measured(1), measured(2)).kind is Kind.MIXED_RECORD
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [lambda v: v, lambda v: v[::-1], lambda v: (v.max() - v) * (v > 60)],
+    ids=["rescan", "mirror", "T2"],
+)
+def test_one_person_is_never_told_apart(alter):
+    assert tell_apart(measured(1), side(changed(head(1), alter(head(1, 1).voxels)))) is None
+
+
+def test_a_poorly_covered_stranger_is_no_evidence():
+    assert tell_apart(measured(1), side(changed(head(2), head(2).voxels[:, :, 45:65]))) is None

@@ -1,0 +1,102 @@
+"""The review pages in real Chromium."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from demo.series import dicom_series
+from demo.servers import send, wait_for
+from support import PASSWORD, assert_valid_sr, blob, changed, head, manifest, program, run, texts
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium", "chromium"), args=QUIET
+        )
+        page, errors = browser.new_page(viewport={"width": 1366, "height": 768}), []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: errors.append(dialog.message))
+        yield page
+        browser.close()
+    assert errors == []
+
+
+def showing(page, title):
+    expect(page.locator("main[data-ready] h1")).to_contain_text(title, timeout=20_000)
+
+
+def picture(page):
+    return page.evaluate("document.querySelector('canvas').toDataURL()")
+
+
+def test_from_an_sr_to_a_decision_and_back_to_the_pacs(service, start_orthanc, page, tmp_path):
+    orthanc, odd = start_orthanc(), "<script>alert(1)</script>"
+    service.configure(pacs_main=orthanc.by_dicomweb | {"reports": True})
+    run(*service.command("user", "add", "rev", "--reviewer", "*"), input=PASSWORD + "\n")
+    service.start()
+    mirror = changed(head(2), head(2).voxels[::-1])
+    for patient, volume in (("A", head(1)), (odd, head(1, 1)), ("C", head(2)), ("D", mirror)):
+        send(dicom_series(volume, patient), orthanc.dicom_port)
+    wait_for(lambda: len(orthanc.reports()) == 4)
+    flags = {report.PatientID: report for report in orthanc.reports()}
+
+    page.goto(texts(flags["A"])["Link"])
+    page.get_by_label("Name").fill("rev")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.keyboard.press("Enter")
+    showing(page, "Same person")
+    expect(page.locator(".facts")).to_contain_text(odd)
+    pictures = [picture(page)]
+    for key in ("ArrowUp", "2", "3", "4", "1"):
+        page.keyboard.press(key)
+        pictures.append(picture(page))
+    assert (len(set(pictures)), pictures[1]) == (5, pictures[5])
+
+    page.keyboard.press("/")
+    page.keyboard.type("many folds\n")
+    page.keyboard.press("y")
+    showing(page, "Altered copy")
+    page.keyboard.press("u")
+    showing(page, "Same person")
+    expect(page.locator("aside")).to_contain_text("many folds")
+    page.keyboard.press("y")
+    showing(page, "Altered copy")
+    page.keyboard.press("n")
+    showing(page, "0 cases")
+    page.get_by_role("link", name="Groups").click()
+    expect(page.locator("h1")).to_have_text("1 group")
+    expect(page.locator("table")).to_contain_text(odd)
+
+    def last_words():
+        last = {r.PatientID: r for r in sorted(orthanc.reports(), key=lambda r: r.InstanceNumber)}
+        return all(report.VerificationFlag == "VERIFIED" for report in last.values()) and last
+
+    for patient, report in wait_for(last_words).items():
+        assert texts(report)["Finding"].startswith("Withdrawn" if patient in "CD" else "Confirmed")
+        assert (
+            report.PredecessorDocumentsSequence[0].StudyInstanceUID
+            == flags[patient].StudyInstanceUID
+        )
+        report.save_as(tmp_path / "sr")
+        assert_valid_sr(tmp_path / "sr")
+    page.get_by_role("link", name="Overlaps").click()
+    page.locator(".matrix a").click()
+    expect(page.locator("h1")).to_have_text("1 case")
+
+
+def test_the_report_s_matrix_leads_to_its_cases(tmp_path, audited, page):
+    rows = [
+        ("a", "1", blob(1)),
+        ("b & 'c'", "2", blob(1)),
+        ("a", "3", blob(2)),
+        ("a", "4", blob(2)),
+    ]
+    page.goto((audited(manifest(tmp_path, rows)) / "report" / "index.html").as_uri())
+    expect(page.locator("tr[data-kind]:visible img")).to_have_count(2)
+    page.locator(".matrix a", has_text="a and a").click()
+    expect(page.locator("tr[data-kind]:visible")).to_have_count(1)
+    page.locator(".matrix a", has_text="'c'").click()
+    expect(page.locator("tr[data-kind]:visible")).to_contain_text("b & 'c'")

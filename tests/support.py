@@ -1,0 +1,102 @@
+"""What tests share besides fixtures."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from dejascan.models.measure import measure
+from dejascan.models.preview import make_preview
+from dejascan.models.verification import Side
+from dejascan.models.volume import Volume
+from demo.heads import synthetic_head
+
+ROOT = Path(__file__).parents[1]
+PASSWORD = "correct horse battery"
+
+head = cache(synthetic_head)
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def program(name, package):
+    """Not from this environment, where pynetdicom's scripts have DCMTK's names."""
+    folders = [f for f in os.environ["PATH"].split(":") if Path(f) != Path(sys.executable).parent]
+    return shutil.which(name, path=":".join(folders)) or lacking(f"install {package} for {name}")
+
+
+def run(*words, check=True, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
+
+
+def dejascan(*words, **options):
+    return run(sys.executable, "-m", "dejascan.service", *words, **options)
+
+
+def table(workspace, name):
+    with (workspace / "report" / f"{name}.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def flagged(workspace):
+    """Each pair as its kind and two subjects."""
+    pairs = table(workspace, "pairs")
+    return sorted((p["kind"], *sorted((p["subject_a"], p["subject_b"]))) for p in pairs)
+
+
+def blob(seed, shape=(28, 26, 12)):
+    """A small scan with texture, which is quick to check."""
+    rng = np.random.default_rng(seed)
+    smooth = ndimage.gaussian_filter(rng.standard_normal(shape), 1.2)
+    voxels = 500 + 120 * smooth / smooth.std() + rng.normal(0, 8, shape)
+    return Volume(np.asfortranarray(voxels.round().clip(0), np.float32), np.array([2.0, 2, 3]))
+
+
+def changed(volume, voxels):
+    return Volume(np.asfortranarray(voxels, np.float32), volume.spacing)
+
+
+def save(volume, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nib.save(nib.Nifti1Image(volume.voxels, np.diag([*volume.spacing, 1])), path)
+    return path
+
+
+def manifest(folder, rows):
+    """From (dataset, subject, volume) rows."""
+    lines = ["path,dataset,subject"]
+    for number, (dataset, subject, volume) in enumerate(rows):
+        save(volume, folder / f"{number}.nii")
+        lines.append(f"{number}.nii,{dataset},{subject}")
+    (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
+    return folder / "manifest.csv"
+
+
+def side(volume):
+    preview = make_preview(volume)
+    return Side(measure(preview, "cpu"), lambda: preview, lambda: volume)
+
+
+def texts(report):
+    """An SR's lines, by their names."""
+    items = [item for item in report.ContentSequence if "TextValue" in item]
+    return {item.ConceptNameCodeSequence[0].CodeMeaning: item.TextValue for item in items}
+
+
+def assert_valid_sr(path):
+    verdict = run(program("dciodvfy", "dicom3tools"), path, check=False, errors="replace")
+    assert "ComprehensiveSR" in verdict.stderr
+    assert [line for line in verdict.stderr.splitlines() if line.startswith("Error")] == []
+    assert "Duplicate and identity check" in run(program("dsrdump", "dcmtk"), path).stdout
