@@ -42,7 +42,8 @@ bench: install
 template: install
 	$(BIN)/pip install -q --no-deps --upgrade --target build/nilearn nilearn
 	$(BIN)/python -m dejascan.service.fitting "$(DEJASCAN_TEST_DATA)/volumes.csv" \
-		build/nilearn/nilearn/datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz
+		build/nilearn/nilearn/datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz \
+		models/assets
 
 migration: install
 	$(BIN)/python -m dejascan.adapters.migrations adapters/migrations "$(NAME)"

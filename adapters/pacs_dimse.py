@@ -17,11 +17,11 @@ from pynetdicom.status import code_to_category
 
 from .dicom_header import dataset_of, text
 from .errors import PacsError
-from .listener import TRANSFER_SYNTAXES, VERIFICATION, acknowledge, no_delay, store
+from .listener import OUT_OF_RESOURCES, VERIFICATION, acknowledge, no_delay, store
 from .pacs import MOST_RESULTS, Level, NotOfferedError, Query
 
 FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{n}" for n in (1, 2, 3))  # Study Root
-_CUT_SHORT = (0xFE00, 0xA700)  # how servers end a list at their limit
+_CANCELLED = 0xFE00
 # C-GET must name beforehand what it will take, in at most 128 contexts of one syntax each.
 GET_CLASSES = [
     uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage,
@@ -29,8 +29,10 @@ GET_CLASSES = [
     uid.PositronEmissionTomographyImageStorage, uid.SecondaryCaptureImageStorage,
 ]  # fmt: skip
 GET_SYNTAXES = [
-    syntax for syntax in TRANSFER_SYNTAXES
-    if not any(word in syntax.name for word in ("MPEG", "HEVC", "SMPTE", "JPIP", "Part 2"))
+    uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian,
+    uid.RLELossless, uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless,
+    uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.JPEGBaseline8Bit,
+    uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K,
 ]  # fmt: skip
 
 
@@ -54,8 +56,8 @@ class DimsePacs:
             for status, found in association.send_c_find(_identifier(level, query), FIND):
                 if found is not None:
                     rows.append({name: text(found, name) for name in query})
-                elif not (rows and status.get("Status") in _CUT_SHORT):
-                    _check(status)
+                elif status.get("Status") not in (_CANCELLED, *[OUT_OF_RESOURCES] * bool(rows)):
+                    _check(status)  # those two are how servers end a list at their limit
                 if len(rows) == MOST_RESULTS:
                     association.abort()
                     break

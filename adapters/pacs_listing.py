@@ -1,7 +1,7 @@
 """Lists all of a PACS's studies and series, even if it cuts long answers without a word."""
 
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
 
 from .pacs import Pacs, Query
@@ -44,7 +44,8 @@ class StudyListing:
         )  # Orthanc may answer with one more than its cap
         self._split(widest, rows)
         capped = len(self._found) > len(rows)
-        self.complete = not (capped and self._unsplittable)
+        round_number = len(rows) % 10 < 2  # as caps are, give or take Orthanc's one more
+        self.complete = not (self._unsplittable and (capped or round_number))
         # No range of dates holds a study without one.
         undated = any(not row["StudyDate"] for row in self.studies)
         affordable = len(self._found) <= SMALL_ARCHIVE * self._cap
@@ -65,14 +66,23 @@ class StudyListing:
     def _split(self, query: Row, rows: list[Row], *, by_id: bool = False) -> None:
         if len(rows) < self._cap:
             return
-        parts = [] if by_id else next(filter(None, (_halves(query, rows, *r) for r in _RANGES)), [])
+        for key, form, step in () if by_id else _RANGES:
+            parts = _halves(query, rows, key, form, step)
+            # Undated studies have a pass of their own; those without a time need the IDs now.
+            if self._ask_all(parts, by_id=False) and (
+                key == "StudyDate" or all(r[key] for r in rows)
+            ):
+                return
+        if not self._ask_all(_by_prefix(query, rows), by_id=True):
+            self._unsplittable = True
+
+    def _ask_all(self, parts: Iterable[Row], *, by_id: bool) -> bool:
+        """False if they found nothing, as when the server cannot match in that way."""
+        found = False
         for part in parts:
-            self._split(part, self._ask(part))
-        if not parts:
-            prefixes = list(_by_prefix(query, rows))
-            self._unsplittable |= not prefixes
-            for part in prefixes:
-                self._split(part, self._ask(part), by_id=True)
+            found |= bool(rows := self._ask(part))
+            self._split(part, rows, by_id=by_id)
+        return found
 
 
 def _halves(query: Row, rows: list[Row], key: str, form: str, step: timedelta) -> list[Row]:

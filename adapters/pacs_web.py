@@ -1,10 +1,11 @@
 """A PACS reached by DICOMweb (PS3.18)."""
 
 import io
+import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import pydicom
 import requests
@@ -29,19 +30,24 @@ class WebPacs:
         self.find("STUDY", {"StudyInstanceUID": "2.25.0"})
 
     def find(self, level: Level, query: Query) -> list[dict[str, str]]:
+        """Writes the URL itself: the client library escapes `*`, which Orthanc then takes literally."""
         filters = {name: value for name, value in query.items() if value}
-        options: dict = {"limit": MOST_RESULTS, "fields": [n for n in query if n not in filters]}
+        path = "studies"
+        if level == "SERIES":
+            path += f"/{quote(filters.pop('StudyInstanceUID'), safe='')}/series"
+        wanted = [("includefield", name) for name, value in query.items() if not value]
+        words = urlencode(
+            [*filters.items(), *wanted, ("limit", MOST_RESULTS)], safe="*/:()", quote_via=quote
+        )
+        headers = {"Accept": "application/dicom+json"}
         with _failures():
-            try:
-                if level == "STUDY":
-                    rows = self._client.search_for_studies(search_filters=filters, **options)
-                else:
-                    study = quote(filters.pop("StudyInstanceUID"), safe="")
-                    rows = self._client.search_for_series(study, search_filters=filters, **options)
-            except requests.HTTPError as error:
-                if error.response.status_code in (404, 405, 501):
-                    raise NotOfferedError("it does not answer QIDO-RS at this URL") from error
-                raise
+            reply = self._session.get(
+                f"{self._url}/{path}?{words}", headers=headers, timeout=self._timeout
+            )
+            if reply.status_code in (404, 405, 501):
+                raise NotOfferedError("it does not answer QIDO-RS at this URL")
+            reply.raise_for_status()
+            rows = json.loads(reply.content or "[]")
             return [{name: _value(row, name) for name in query} for row in rows]
 
     def retrieve(self, series: Query, receive: Callable[[bytes], None], seconds: float) -> None:
@@ -108,7 +114,7 @@ def _failures() -> Iterator[None]:
         raise PacsError("the TLS handshake failed: check the certificates") from error
     except (requests.Timeout, urllib3.exceptions.TimeoutError) as error:
         raise PacsError("it did not answer in time") from error
-    except (ValueError, KeyError, SyntaxError, UnreadableError) as error:
+    except (ValueError, KeyError, AttributeError, SyntaxError, UnreadableError) as error:
         raise PacsError("its answer is not DICOMweb") from error
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise PacsError("it cannot be reached, or dropped the connection") from error

@@ -208,6 +208,10 @@ class CaseRow(Row):
         return bool(self.answer and self.answer.rejects and not self.reopened)
 
 
+OPEN = CaseRow.live & (CaseRow.answer.is_(None) | CaseRow.reopened)
+STANDING = OPEN | (CaseRow.live & CaseRow.answer.in_((Answer.YES, Answer.MAYBE)))  # not rejected
+
+
 class CaseRecordRow(Row):
     __tablename__ = "case_records"
     case_id: Mapped[int] = mapped_column(

@@ -52,14 +52,18 @@ def send(
     instances = list(instances)
     kinds = {(i.SOPClassUID, i.file_meta.TransferSyntaxUID) for i in instances}
     contexts = [build_context(*kind) for kind in kinds]
-    association = AE(calling).associate(
-        LOOPBACK, port, contexts, evt_handlers=[(evt.EVT_CONN_OPEN, no_delay)]
-    )
-    statuses = [
-        association.send_c_store(i).get("Status") if association.is_established else None
-        for i in instances
-    ]
-    association.release()
+    entity, statuses = AE(calling), list[int | None]()
+    entity.dimse_timeout = 15
+    for _ in range(3):  # on a busy machine, pynetdicom's sender now and then loses a reply
+        handlers = [(evt.EVT_CONN_OPEN, no_delay)]
+        association = entity.associate(LOOPBACK, port, contexts, evt_handlers=list(handlers))
+        while association.is_established and len(statuses) < len(instances):
+            if "Status" in (reply := association.send_c_store(instances[len(statuses)])):
+                statuses.append(reply.Status)
+        association.release()
+        if len(statuses) == len(instances):
+            break
+    statuses += [None] * (len(instances) - len(statuses))
     return statuses
 
 

@@ -19,7 +19,7 @@ def tell_apart(a: Side, b: Side) -> Verdict | None:
     if agreement > MOST_FOLD_AGREEMENT or verify(a, b, [Route.KEYPOINTS]):
         return None
     evidence = (
-        f"Both brains were measured well, and their folds differ (correlation {agreement:.2f})."
+        f"Both brains were measured well, and their folds differ (correlation {agreement:z.2f})."
     )
     by_template = second.transform @ np.linalg.inv(first.transform)
     return Verdict(

@@ -24,13 +24,14 @@ from dejascan.models.volume import unpadded
 STRANGER_PAIRS = 600
 
 
-def main(volumes: Path, mni: Path) -> None:
+def main(volumes: Path, mni: Path, assets: Path) -> None:
     listed = read_table(volumes, ("path", "use", "split"), ("skull",))
     rows = [row for _, row in listed if (row["split"], row["use"]) == ("train", "t1")]
     previews = [make_preview(read_nifti(volumes.parent / row["path"])) for row in rows]
     heads = [as_grid(preview, "cpu") for preview in previews]
-    fit_template(_start(mni), heads, [row["skull"] == "yes" for row in rows]).save(template.SHIPPED)
-    strangers.SHIPPED.write_text(json.dumps(vars(_strangers(previews))) + "\n")
+    fitted = fit_template(_start(mni), heads, [row["skull"] == "yes" for row in rows])
+    fitted.save(assets / template.SHIPPED.name)
+    (assets / strangers.SHIPPED.name).write_text(json.dumps(vars(_strangers(previews))) + "\n")
 
 
 def _start(mni: Path) -> Grid:

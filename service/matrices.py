@@ -7,14 +7,11 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
-from dejascan.adapters.schema import CaseRecordRow, CaseRow, PairRow, RecordRow, ScanRow
+from dejascan.adapters.schema import STANDING, CaseRecordRow, CaseRow, PairRow, RecordRow, ScanRow
 from dejascan.models.words import Answer, Kind, Level
 
 from .accounts import Access
 from .review import NEAR
-
-_REJECTIONS = [answer for answer in Answer if answer.rejects]
-_REJECTED = CaseRow.answer.in_(_REJECTIONS) & ~CaseRow.reopened
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ def matrices(db: Session, access: Access) -> list[Matrix]:
     """Of exact and of near duplicates, without the cases that were rejected."""
     members = select(CaseRow.id, CaseRow.kind, RecordRow.dataset, func.count())
     members = members.join(CaseRecordRow, CaseRecordRow.case_id == CaseRow.id).join(RecordRow)
-    members = members.where(CaseRow.live, CaseRow.kind != Kind.MIXED_RECORD, _REJECTED.is_not(True))
+    members = members.where(STANDING, CaseRow.kind != Kind.MIXED_RECORD)
     cases: dict[tuple[int, str], dict[str, int]] = defaultdict(dict)
     for case_id, kind, dataset, records in db.execute(
         members.group_by(CaseRow.id, RecordRow.dataset)
@@ -68,7 +65,7 @@ def levels(db: Session, access: Access) -> dict[Kind, Counter[Level]]:
         .outerjoin(CaseRow, CaseRow.id == PairRow.case_id)
     )
     found: dict[Kind, Counter[Level]] = {kind: Counter() for kind in Kind}
-    rows = db.execute(query.where(_REJECTED.is_not(True)).group_by(*keys))
+    rows = db.execute(query.where(PairRow.case_id.is_(None) | STANDING).group_by(*keys))
     for kind, first, second, same_record, same_session, count in rows:
         if access.sees(first) and access.sees(second):
             found[kind][Level.of(first == second, same_record, same_session)] += count

@@ -72,7 +72,7 @@ def _suspects(db: Session, record_id: int) -> Iterator[tuple[ScanRow, ScanRow, s
     people = [[rows[n][0] for n in sorted(members)] for members in sets.all()]
     main, *strays = sorted(people, key=lambda person: (-len(person), min(s.id for s in person)))
     for stray in strays:
-        words = f"Alike among themselves: {_named(main)}. Unlike those: {_named(stray)}."
+        words = f"One person is in {_named(main)}, and another in {_named(stray)}."
         yield from ((a, b, words) for a in stray for b in main[:COMPARED_WITH])
 
 

@@ -7,7 +7,15 @@ from datetime import UTC, datetime
 from sqlalchemy import ColumnElement, Select, case, func, or_, select, true
 from sqlalchemy.orm import Session, selectinload
 
-from dejascan.adapters.schema import CaseRecordRow, CaseRow, PairRow, RecordRow, ScanRow
+from dejascan.adapters.schema import (
+    OPEN,
+    STANDING,
+    CaseRecordRow,
+    CaseRow,
+    PairRow,
+    RecordRow,
+    ScanRow,
+)
 from dejascan.models.words import Answer, Kind, Record
 
 from .accounts import ALL_DATASETS, Access
@@ -201,11 +209,10 @@ def _visible(access: Access) -> ColumnElement[bool]:
 
 
 def _with_status(status: str) -> ColumnElement[bool]:
-    is_open = CaseRow.answer.is_(None) | CaseRow.reopened
-    if status in ("all", "open", "resolved"):
-        return {
-            "all": CaseRow.live.is_(True),
-            "open": CaseRow.live & is_open,
-            "resolved": ~CaseRow.live,
-        }[status]
-    return CaseRow.live & ~is_open & (CaseRow.answer == status)
+    broad = {
+        "all": CaseRow.live.is_(True),
+        "standing": STANDING,
+        "open": OPEN,
+        "resolved": ~CaseRow.live,
+    }
+    return broad[status] if status in broad else CaseRow.live & ~OPEN & (CaseRow.answer == status)

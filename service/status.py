@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.schema import (
+    OPEN,
     CaseRow,
     FingerprintRow,
     Format,
@@ -71,7 +72,6 @@ def overall_status(workspace: Workspace) -> Overall:
         got = select(*(func.count().filter(check) for check in CHECKS.values())).select_from(
             ScanRow
         )
-        is_open = CaseRow.live & (CaseRow.answer.is_(None) | CaseRow.reopened)
         return Overall(
             running=_is_held(workspace.folder / "serve.lock"),
             backlog={
@@ -81,7 +81,7 @@ def overall_status(workspace: Workspace) -> Overall:
             },
             scans=scans,
             checks=dict(zip(CHECKS, db.execute(got.outerjoin(FingerprintRow)).one(), strict=True)),
-            open_cases=_count(db, CaseRow, is_open),
+            open_cases=_count(db, CaseRow, OPEN),
             quarantined=_count(db, SourceRow, QUARANTINED),
             baseline_held=_count(db, SourceRow, SourceRow.baseline),
             free_gb=round(shutil.disk_usage(workspace.folder).free / 1e9, 1),

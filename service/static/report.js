@@ -6,7 +6,8 @@ function applyFilters() {
     const datasets = JSON.parse(row.dataset.datasets);
     const sort = { exact: "exact", mixed_record: "mixed" }[row.dataset.kind] ?? "near";
     const both = datasets.includes(first) && datasets.toSpliced(datasets.indexOf(first), 1).includes(second);
-    row.hidden = kind !== null && !(sort === kind && both);
+    const standing = row.querySelector(".badge").matches(".open, .yes, .maybe");
+    row.hidden = kind !== null && !(sort === kind && both && standing);
   }
   document.querySelector("#chosen").textContent = kind ? `of ${kind} duplicates: ${first} and ${second}` : "";
   document.querySelector("#cases a").hidden = !kind;

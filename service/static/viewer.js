@@ -19,7 +19,7 @@ export async function fetchVolumes(url) {
 
 export class Viewer {
   constructor(canvas, volumes, mode) {
-    Object.assign(this, { canvas, volumes, mode, focus: [...volumes.focus], tick: 0, panes: [] });
+    Object.assign(this, { canvas, volumes, mode, focus: [...volumes.focus], tick: 0, panes: [], level: 127.5, span: 255 });
     this.timer = setInterval(() => { this.tick ^= 1; if (this.mode === FLICKER) this.draw(); }, FLICKER_MS);
     this.observer = new ResizeObserver(() => this.draw());
     this.observer.observe(canvas);
@@ -28,7 +28,11 @@ export class Viewer {
       const pane = this.paneAt(event);
       if (pane && event.deltaY) this.step(pane.axes[2], -Math.sign(event.deltaY));
     };
-    canvas.onpointerdown = canvas.onpointermove = (event) => event.buttons === 1 && this.centreOn(event);
+    canvas.onpointerdown = canvas.onpointermove = (event) => {
+      if (event.buttons === 1) this.centreOn(event);
+      if (event.buttons === 2) this.adjustWindow(event);
+    };
+    canvas.oncontextmenu = (event) => event.preventDefault();
     this.draw();
   }
 
@@ -63,10 +67,17 @@ export class Viewer {
     this.draw();
   }
 
+  adjustWindow({ movementX, movementY }) {
+    this.span = Math.min(Math.max(this.span + movementX, 8), 512);
+    this.level = Math.min(Math.max(this.level + movementY / 2, 0), 255);
+    this.draw();
+  }
+
   // Each row is a caption and a function from the two tones, and a square's parity, to a colour.
   rows() {
     const names = ["a", "b"].map((side, n) => this.canvas.dataset[side] + (this.volumes.mirrored === n ? "  (shown mirrored, to match)" : ""));
-    const grey = (tone) => tone * 0x010101;
+    const windowed = Uint8ClampedArray.from({ length: 256 }, (_, tone) => ((tone - this.level) / this.span + 0.5) * 255);
+    const grey = (tone) => windowed[tone] * 0x010101;
     const single = [(a) => grey(a), (a, b) => grey(b)];
     const difference = (a, b) => {
       const size = a && b ? Math.min(255, 3 * Math.abs(a - b)) : 0, base = Math.max(a, b) >> 3;
@@ -135,7 +146,11 @@ export class Viewer {
       context.fillRect(x + end * (width - 7), y + v * height, 7, 1);
     }
     context.fillStyle = "#f2c063";
-    const places = [[x + 7, y + height * 0.25], [x + width - 7, y + height * 0.25], [x + width * 0.25, y + 8], [x + width * 0.25, y + height - 8]];
-    places.forEach((place, n) => context.fillText(letters[n], ...place));
+    const places = [[x + 14, y + height / 2], [x + width - 14, y + height / 2], [x + width / 2, y + 15], [x + width / 2, y + height - 15]];
+    Object.assign(context, { strokeStyle: "#000", lineWidth: 3 });
+    places.forEach((place, n) => {
+      context.strokeText(letters[n], ...place);
+      context.fillText(letters[n], ...place);
+    });
   }
 }

@@ -19,7 +19,7 @@ Number = Annotated[int, Path(ge=0, lt=2**31)]
 
 
 def _filters(
-    status: Answer | Literal["open", "all", "resolved"] = "open",
+    status: Answer | Literal["open", "standing", "all", "resolved"] = "open",
     kind: Kind | Literal["near", ""] = "",
     dataset: str = "",
     other_dataset: str = "",

@@ -96,7 +96,7 @@ def test_a_misfiled_study_links_two_cases_and_no_records(tmp_path, workspace, au
         for row in table(out, "pairs")
         if row["kind"] == "mixed_record"
     }
-    assert evidence == "Alike among themselves: scans 1, 2. Unlike those: scan 3."
+    assert evidence == "One person is in scans 1, 2, and another in scan 3."
     decide(workspace, shared, Answer.YES)
     assert groups(workspace) == []
     decide(workspace, mixed, Answer.NO)

@@ -204,7 +204,7 @@ def test_every_line_of_the_commented_file_can_be_used(tmp_path):
         ('[pacs.a]\ndicomweb = "http://x"\nreports = "confirm"', 'true, false or "confirmed"'),
         ('[pacs.a]\ndicomweb = "http://x"\nsweep = "nightly"', "not cron syntax"),
         ('[pacs.a]\ndicomweb = "http://x"\nreport = true', "Perhaps reports"),
-        ("[DICOM]", "Perhaps dicom"),
+        ("[dicon]", "Perhaps dicom"),
         ("[dicom", "not valid TOML"),
     ],
 )

@@ -53,7 +53,7 @@ def node(service, receiver, workspace):
             return list(receiver.received)
 
         def words(self):
-            return [(r.PatientID, texts(r)["Finding"].split(":")[0]) for r in self.turn()]
+            return sorted((r.PatientID, texts(r)["Finding"].split(":")[0]) for r in self.turn())
 
     return Node()
 

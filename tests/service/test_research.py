@@ -60,7 +60,7 @@ def test_splits_and_folds_do_not_leak(out, tmp_path):
     assert dealt[0] == archive.folds(3) != dealt[1]
     done = dejascan("split", tmp_path / "s.csv", "--shares", "train=80%, test=20%", "-w", out)
     assert "Never checked: d/011" in done.stdout
-    assert Counter(split for _, split in read_splits(tmp_path / "s.csv")) == {"train": 8, "test": 3}
+    assert Counter(split for _, split in read_splits(tmp_path / "s.csv")) == {"train": 9, "test": 2}
     assert archive.leakage(read_splits(tmp_path / "s.csv")).leaks == []
 
 

@@ -1,0 +1,1 @@
+"""`make bench`. Each module prints one table of `docs/accuracy.md` or `docs/speed.md`."""

@@ -1,0 +1,14 @@
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+
+NAMES = ("receiving", "converting", "pages", "commands", "routes")
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"There is no benchmark {unknown.pop()}. There are: {', '.join(NAMES)}.")
+    for name in sys.argv[1:] or NAMES:
+        print(f"\n## {name}\n", flush=True)
+        with tempfile.TemporaryDirectory(prefix="dejascan-bench-") as scratch:
+            importlib.import_module(f"benchmarks.{name}").main(Path(scratch))
