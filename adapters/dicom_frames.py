@@ -13,7 +13,7 @@ from pydicom import Dataset
 from pydicom.pixels import pixel_array
 from pydicom.uid import UID, ImplicitVRLittleEndian
 
-from .dicom_header import text
+from .dicom_header import text, value_of
 from .errors import SkippedError, UnreadableError
 from .limits import check_shape
 
@@ -89,7 +89,7 @@ def _frames(dataset: Dataset) -> list[Frame]:
     content = hashlib.sha256(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("<")).data)
     digest = int.from_bytes(content.digest()[:8], signed=True)
     frames = [_frame(view, n + 1, pixels[n], digest) for n, view in enumerate(views)]
-    if "MOSAIC" in _words(dataset.get("ImageType")):
+    if "MOSAIC" in _words(value_of(dataset, "ImageType")):
         return _siemens_tiles(dataset, frames[0])
     if _UIH_FRAMES in dataset and count == 1 and "UIH" in text(dataset, "Manufacturer"):
         return _uih_tiles(dataset, frames[0])
@@ -106,7 +106,7 @@ def _frame(view: list[Dataset], number: int, pixels: np.ndarray, content: int) -
     """`view` holds the places to look for an attribute, the frame's own first."""
 
     def get(*names: str, default: Any = None) -> Any:
-        values = (place.get(name) for name in names for place in view)
+        values = (value_of(place, name) for name in names for place in view)
         return next((value for value in values if value is not None and value != ""), default)
 
     words = _words(get("FrameType", "ImageType"))

@@ -1,14 +1,24 @@
 """Whose series an instance belongs to, read without touching its pixels."""
 
+import io
 import warnings
 import zlib
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pydicom import Dataset, filereader
-from pydicom.tag import BaseTag, Tag
-from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import RawDataElement, convert_raw_data_element
+from pydicom.multival import MultiValue
+from pydicom.tag import Tag
+from pydicom.uid import (
+    DeflatedExplicitVRLittleEndian,
+    ExplicitVRBigEndian,
+    ImplicitVRLittleEndian,
+    MediaStorageDirectoryStorage,
+)
 
 from .errors import SkippedError, UnreadableError
 from .limits import LARGEST_OBJECT_BYTES
@@ -24,8 +34,8 @@ _NAMES = (
     "SOPClassUID", "SOPInstanceUID", "InstitutionName", "PatientID", "IssuerOfPatientID",
     "StudyInstanceUID", "SeriesInstanceUID",
 )  # fmt: skip
-_TAGS: list[BaseTag | int] = [Tag(name) for name in _NAMES]
-_LAST_TAG = int(_TAGS[-1])
+_LAST_TAG = int(Tag(_NAMES[-1]))
+_STORED_CLASS, _TRANSFER_SYNTAX = 0x00020002, 0x00020010
 
 # pydicom quotes the values that it warns of, and logs must hold no names or IDs.
 warnings.filterwarnings("ignore", module="pydicom")
@@ -55,9 +65,32 @@ def subject_of(patient_id: str, study_uid: str) -> str:
     return patient_id or f"study {study_uid}"
 
 
-def text(dataset: Dataset, name: str) -> str:
-    value = dataset.get(name)
-    if value is not None and dataset[name].VM > 1:
+def value_of(dataset: Dataset, keyword: str) -> Any:
+    """As `dataset.get`, but most values repeat from slice to slice, and are decoded only once."""
+    element = dataset.get_item(_tag(keyword), keep_deferred=True)
+    if element is None:
+        return None
+    if not isinstance(element, RawDataElement) or not element.value or element.length > 200:
+        return dataset.get(keyword)
+    plain = element.value.isascii() and b"\x1b" not in element.value  # in any character set
+    if not plain or "Sequence" in keyword:
+        return dataset.get(keyword)
+    return _decoded(element._replace(value_tell=0))
+
+
+_tag = cache(Tag)
+
+
+@lru_cache(maxsize=4096)
+def _decoded(element: RawDataElement) -> Any:
+    if dictionary_VR(element.tag) == "UI":
+        return (element.value or b"").decode().rstrip("\0 ")
+    return convert_raw_data_element(element).value
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    value = value_of(dataset, keyword)
+    if isinstance(value, MultiValue):
         value = "\\".join(map(str, value))
     return "" if value is None else str(value).replace("\0", "").strip()
 
@@ -82,37 +115,37 @@ def parse_header(file: BinaryIO) -> Header:
     # Files from before 1993, and some exports since, begin with the data set itself.
     if start[128:] != b"DICM" and start[:2] not in (b"\x08\x00", b"\x02\x00"):
         raise SkippedError("neither DICOM nor NIfTI")
+    file.seek(132 if start[128:] == b"DICM" else 0)
     try:
-        _check_inflated_size(file)
-        file.seek(0)
-        dataset = filereader.read_partial(
-            file, lambda tag, *_: int(tag) > _LAST_TAG, force=True, specific_tags=_TAGS
+        meta = filereader.data_element_generator(file, False, True, lambda tag, *_: tag >> 16 != 2)
+        stored = {int(e.tag): bytes(e.value or b"").rstrip(b"\0 ").decode("latin-1") for e in meta}
+        syntax = stored.get(_TRANSFER_SYNTAX, ImplicitVRLittleEndian)
+        dataset = filereader.read_dataset(
+            _inflated_start(file) if syntax == DeflatedExplicitVRLittleEndian else file,
+            is_implicit_VR=syntax == ImplicitVRLittleEndian,
+            is_little_endian=syntax != ExplicitVRBigEndian,
+            stop_when=lambda tag, *_: int(tag) > _LAST_TAG,
         )
         header = Header(*(text(dataset, name) for name in _NAMES))
     except (UnreadableError, MemoryError):
         raise
     except Exception as error:  # pydicom has no one class for what damaged bytes raise
         raise UnreadableError(f"damaged DICOM header ({type(error).__name__})") from error
+    if stored.get(_STORED_CLASS) == MediaStorageDirectoryStorage:
+        raise SkippedError("a DICOMDIR")
     if not (header.sop_uid and header.study_uid and header.series_uid):
-        stored_class = UID(text(dataset.file_meta, "MediaStorageSOPClassUID"))
-        if stored_class.keyword == "MediaStorageDirectoryStorage":
-            raise SkippedError("a DICOMDIR")
         raise UnreadableError("truncated or incomplete: no SOP Instance, Series or Study UID")
     return header
 
 
-def _check_inflated_size(file: BinaryIO) -> None:
-    """pydicom inflates a deflated data set whole, however large, so count it first."""
-    file.seek(0)
-    if DeflatedExplicitVRLittleEndian.encode() not in file.read(4096):
-        return
-    file.seek(0)
-    filereader.read_preamble(file, force=True)
-    meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
-    if meta.get("TransferSyntaxUID") != DeflatedExplicitVRLittleEndian:
-        return
-    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+def _inflated_start(file: BinaryIO) -> BinaryIO:
+    """Also counts the rest, since pydicom will later inflate it whole, however large."""
+    inflater, start, size = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO(), 0
     while chunk := file.read(1 << 14):
-        size += len(inflater.decompress(chunk))
+        size += len(inflated := inflater.decompress(chunk))
         if size > LARGEST_OBJECT_BYTES // 4:
             raise UnreadableError("too large: a deflated object may inflate to 1 GiB")
+        if start.tell() < 1 << 24:
+            start.write(inflated)
+    start.seek(0)
+    return start

@@ -2,7 +2,6 @@
 
 import gzip
 import os
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,17 +16,22 @@ BROKEN_GZIP = (EOFError, gzip.BadGzipFile, zlib.error, cast(type[Exception], isa
 @contextmanager
 def durable(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, on disk for good, when the block ends well."""
-    make_folder(path.parent)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
+    make_folder(parent := path.parent)
+    folder, temporary = os.open(parent, os.O_RDONLY), f".{os.urandom(8).hex()}.part"
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        Path(temporary).replace(path)
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                yield file
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(temporary, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+        except BaseException:
+            os.unlink(temporary, dir_fd=folder)
+            raise
+        os.fsync(folder)
     finally:
-        Path(temporary).unlink(missing_ok=True)
-    sync_folder(path.parent)
+        os.close(folder)
 
 
 def make_folder(path: Path) -> None:

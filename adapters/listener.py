@@ -1,26 +1,40 @@
-"""The DICOM listener: C-ECHO and C-STORE (PS3.4 A and B)."""
+"""The DICOM listener: C-ECHO and C-STORE (PS3.4 A and B). pynetdicom negotiates each association."""
 
+import io
 import logging
 import socket
+import socketserver
 import ssl
+import struct
+import threading
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, BinaryIO
 
 from pydicom.uid import AllTransferSyntaxes, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import AE, AllStoragePresentationContexts, _config, evt
-from pynetdicom.events import Event
-from pynetdicom.transport import ThreadedAssociationServer
+from pynetdicom import (
+    PYNETDICOM_IMPLEMENTATION_UID,
+    AllStoragePresentationContexts,
+    build_context,
+    pdu,
+    pdu_primitives,
+)
+from pynetdicom.presentation import negotiate_as_acceptor
 
+from . import dimse
 from .errors import SkippedError, UnreadableError, UserError
-from .limits import LARGEST_OBJECT_BYTES
 
 log = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000  # PS3.4 Table B.2-1
 MOST_ASSOCIATIONS = 64
+REQUEST_SECONDS, IDLE_SECONDS = 30, 300
 VERIFICATION = "1.2.840.10008.1.1"
 STORAGE_CLASSES = [str(context.abstract_syntax) for context in AllStoragePresentationContexts]
-# The first that the sender offers is taken. Lossy syntaxes come last, so that no sender is ever
-# asked to change voxel values.
+# The first of these that the sender offers is taken. Lossy syntaxes come last, so that no sender
+# is ever asked to change voxel values.
 TRANSFER_SYNTAXES = sorted(
     AllTransferSyntaxes,
     key=lambda syntax: (
@@ -29,49 +43,16 @@ TRANSFER_SYNTAXES = sorted(
         syntax != ImplicitVRLittleEndian,
     ),
 )
+# Result, source and reason: PS3.8 Table 9-21.
+_UNKNOWN_ADDRESS, _UNKNOWN_TITLE, _BUSY = (1, 1, 1), (1, 1, 3), (2, 3, 2)
 
 Receive = Callable[[bytes, str], object]  # an instance in the DICOM file format, and the calling AE
 
-# These handlers would log identifiers, and cost time even when nothing is logged.
-_config.LOG_HANDLER_LEVEL = "none"
-_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
-
-def listen(
-    address: tuple[str, int],
-    ae_title: str,
-    receive: Receive,
-    *,
-    admits: Callable[[str], bool],
-    calling_ae_titles: Collection[str] = (),
-    tls: ssl.SSLContext | None = None,
-) -> ThreadedAssociationServer:
-    """Starts the listener in threads of its own. `admits` judges the sender's IP address."""
-    entity = AE(ae_title)
-    entity.maximum_associations = MOST_ASSOCIATIONS
-    entity.maximum_pdu_size = 1 << 20
-    entity.require_calling_aet = list(calling_ae_titles)
-    for sop_class in (VERIFICATION, *STORAGE_CLASSES):
-        entity.add_supported_context(sop_class, TRANSFER_SYNTAXES)
-    handlers: list = [
-        (evt.EVT_CONN_OPEN, no_delay),
-        (evt.EVT_REQUESTED, _admit, [admits]),
-        (evt.EVT_DATA_RECV, acknowledge),
-        (evt.EVT_C_STORE, store, [receive]),
-    ]
+def store_status(store: Callable[[], object]) -> int:
+    """Runs `store`, and gives the status to answer with."""
     try:
-        server = entity.start_server(address, block=False, ssl_context=tls, evt_handlers=handlers)
-    except OSError as error:
-        raise UserError(
-            f"Cannot listen for DICOM on port {address[1]}: {error.strerror}."
-        ) from error
-    assert server is not None
-    return server
-
-
-def store(event: Event, receive: Receive) -> int:
-    try:
-        receive(event.encoded_dataset(), event.assoc.remote["ae_title"])
+        store()
     except (UnreadableError, SkippedError) as error:
         log.warning("Refused an instance: %s", error)
         return CANNOT_UNDERSTAND
@@ -81,27 +62,126 @@ def store(event: Event, receive: Receive) -> int:
     return SUCCESS
 
 
-def no_delay(event: Event) -> None:
-    _socket(event).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+@dataclass
+class Listener:
+    """Serves each association in a thread of its own."""
+
+    receive: Receive
+    admits: Callable[[str], bool]  # judges the sender's IP address
+    calling_ae_titles: Collection[str] = ()
+    tls: ssl.SSLContext | None = None
+
+    def start(self, host: str, port: int) -> "Listener":
+        self._offered = [
+            build_context(uid, TRANSFER_SYNTAXES) for uid in (VERIFICATION, *STORAGE_CLASSES)
+        ]
+        self._places = threading.Semaphore(MOST_ASSOCIATIONS)
+        try:
+            self._server = _Server((host, port), self._serve)
+        except OSError as error:
+            raise UserError(f"Cannot listen for DICOM on port {port}: {error.strerror}.") from error
+        threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True).start()
+        return self
+
+    def stop(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _serve(self, connection: socket.socket, peer: tuple[str, int], _: object) -> Any:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.settimeout(REQUEST_SECONDS)
+        with suppress(OSError):  # the peer went away, fell silent, or failed the TLS handshake
+            if self.tls:
+                connection = self.tls.wrap_socket(connection, server_side=True)
+            with connection, io.BufferedReader(_Acknowledging(connection)) as stream:
+                try:
+                    self._associate(connection, stream, peer[0])
+                except dimse.ProtocolError as error:
+                    log.warning("Aborted an association from %s: %s", peer[0], error)
+                    connection.sendall(dimse.ABORTED)
+
+    def _associate(self, connection: socket.socket, stream: BinaryIO, address: str) -> None:
+        request = _association_request(stream)
+        title = request.calling_ae_title.strip()
+        if not self.admits(address):
+            _reject(connection, _UNKNOWN_ADDRESS, f"{address}, which dicom.allow does not name")
+        elif self.calling_ae_titles and title not in self.calling_ae_titles:
+            _reject(connection, _UNKNOWN_TITLE, f"{title}, which allow_ae_titles does not name")
+        elif not self._places.acquire(blocking=False):
+            _reject(connection, _BUSY, f"{title}, as {MOST_ASSOCIATIONS} are open")
+        else:
+            try:
+                self._exchange(connection, stream, self._accept(connection, request), title)
+            finally:
+                self._places.release()
+
+    def _accept(self, connection: socket.socket, request: pdu_primitives.A_ASSOCIATE) -> dict:
+        """Returns the transfer syntax of each accepted presentation context."""
+        results, _ = negotiate_as_acceptor(
+            request.presentation_context_definition_list, self._offered
+        )
+        reply = pdu_primitives.A_ASSOCIATE()
+        reply.application_context_name = request.application_context_name
+        reply.calling_ae_title, reply.called_ae_title = (
+            request.calling_ae_title,
+            request.called_ae_title,
+        )
+        reply.presentation_context_definition_results_list = results
+        reply.maximum_length_received = dimse.LARGEST_PDU
+        reply.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
+        connection.sendall(pdu.A_ASSOCIATE_AC(reply).encode())
+        return {c.context_id: c.transfer_syntax[0] for c in results if c.result == 0}
+
+    def _exchange(
+        self, connection: socket.socket, stream: BinaryIO, syntaxes: dict, title: str
+    ) -> None:
+        connection.settimeout(IDLE_SECONDS)
+        for request in dimse.requests(stream):
+            if request.context_id not in syntaxes or request.field not in (
+                dimse.C_ECHO,
+                dimse.C_STORE,
+            ):
+                raise dimse.ProtocolError("a request that was not negotiated")
+            status = SUCCESS
+            if request.field == dimse.C_STORE:
+                instance = request.as_file(syntaxes[request.context_id])
+                status = store_status(partial(self.receive, instance, title))
+            connection.sendall(request.response(status))
+        connection.sendall(dimse.RELEASED)
 
 
-def _admit(event: Event, admits: Callable[[str], bool]) -> None:
-    if not admits(address := event.assoc.requestor.address):
-        log.warning("Refused an association from %s, which dicom.allow does not name", address)
-        event.assoc.acse.send_reject(0x01, 0x01, 0x01)  # permanent, no reason: PS3.8 Table 9-21
-        event.assoc.kill()
+def _association_request(stream: BinaryIO) -> pdu_primitives.A_ASSOCIATE:
+    kind, body = dimse.read_pdu(stream)
+    if kind != dimse.ASSOCIATE:
+        raise dimse.ProtocolError("no association request")
+    try:
+        (request := pdu.A_ASSOCIATE_RQ()).decode(struct.pack(">BxI", kind, len(body)) + body)
+        return request.to_primitive()
+    except Exception as error:  # pynetdicom has no one class for what malformed bytes raise
+        raise dimse.ProtocolError("a malformed association request") from error
 
 
-def acknowledge(event: Event) -> None:
-    """Keeps senders that use Nagle's algorithm from waiting, and ends an endless object."""
+def _reject(connection: socket.socket, cause: tuple[int, int, int], whom: str) -> None:
+    log.warning("Rejected an association from %s", whom)
+    connection.sendall(struct.pack(">BxIx3B", 0x03, 4, *cause))
+
+
+def acknowledge_at_once(connection: socket.socket) -> None:
+    """Else a peer that uses Nagle's algorithm, as DCMTK does, waits 40 ms for each instance."""
     if hasattr(socket, "TCP_QUICKACK"):
-        _socket(event).setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-    message = event.assoc.dimse.message
-    if message and message.data_set and message.data_set.tell() > LARGEST_OBJECT_BYTES:
-        log.warning("Dropped an association that sent an object of more than 4 GiB")
-        _socket(event).shutdown(socket.SHUT_RDWR)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
-def _socket(event: Event) -> socket.socket:
-    assert event.assoc.dul.socket and event.assoc.dul.socket.socket
-    return event.assoc.dul.socket.socket
+class _Acknowledging(socket.SocketIO):
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__(connection, "rb")
+        self._connection = connection
+
+    def readinto(self, buffer: Any) -> int | None:
+        acknowledge_at_once(self._connection)
+        return super().readinto(buffer)
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = MOST_ASSOCIATIONS

@@ -1,6 +1,7 @@
 """A PACS reached by DICOM associations (PS3.7)."""
 
 import io
+import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator
@@ -10,14 +11,15 @@ from typing import Any
 
 import pydicom
 from pydicom import uid
-from pynetdicom import AE, build_context, build_role, evt
+from pynetdicom import AE, _config, build_context, build_role, evt
 from pynetdicom.association import Association
+from pynetdicom.events import Event
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
 from .dicom_header import dataset_of, text
 from .errors import PacsError
-from .listener import OUT_OF_RESOURCES, VERIFICATION, acknowledge, no_delay, store
+from .listener import OUT_OF_RESOURCES, VERIFICATION, acknowledge_at_once, store_status
 from .pacs import MOST_RESULTS, Level, NotOfferedError, Query
 
 FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{n}" for n in (1, 2, 3))  # Study Root
@@ -34,6 +36,10 @@ GET_SYNTAXES = [
     uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.JPEGBaseline8Bit,
     uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K,
 ]  # fmt: skip
+
+# These handlers would log identifiers, and cost time even when nothing is logged.
+_config.LOG_HANDLER_LEVEL = "none"
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class DimsePacs:
             build_context(c, s) for c in GET_CLASSES for s in GET_SYNTAXES if not self.move
         ]
         roles = [build_role(c, scp_role=True) for c in GET_CLASSES if not self.move]
-        handlers = [(evt.EVT_C_STORE, store, [lambda instance, _: receive(instance)])]
+        handlers = [(evt.EVT_C_STORE, lambda e: store_status(lambda: receive(e.encoded_dataset())))]
         with self._association(contexts, handlers, ext_neg=roles) as association:
             if self.move:
                 replies = association.send_c_move(identifier, self.own_ae_title, MOVE)
@@ -106,7 +112,7 @@ class DimsePacs:
                 max_pdu=1 << 20,
                 evt_handlers=[
                     (evt.EVT_CONN_OPEN, no_delay),
-                    (evt.EVT_DATA_RECV, acknowledge),
+                    (evt.EVT_DATA_RECV, lambda event: acknowledge_at_once(_socket(event))),
                     *(handlers or []),
                 ],
                 tls_args=(self.tls, self.host) if self.tls else None,
@@ -143,3 +149,12 @@ def _check(status: pydicom.Dataset) -> None:
         raise PacsError("it did not answer in time, or dropped the association")
     if code_to_category(status.Status) not in ("Success", "Warning"):
         raise PacsError(f"it answered with status 0x{status.Status:04X}")
+
+
+def no_delay(event: Event) -> None:
+    _socket(event).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _socket(event: Event) -> socket.socket:
+    assert event.assoc.dul.socket and event.assoc.dul.socket.socket
+    return event.assoc.dul.socket.socket

@@ -11,11 +11,13 @@ place of its twin while a different one with the same UID does not.
 import fcntl
 import hashlib
 import json
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -43,13 +45,16 @@ class Spool:
     folder: Path
 
     def store(self, series: Series, instance: bytes) -> None:
-        name = hashlib.sha256(instance).hexdigest()[:32] + ".dcm"
-        about = self.series_folder(series.key) / "about.json"
-        with self.lock(series.key, fcntl.LOCK_SH):
-            if not about.exists():
+        key, name = series.key, hashlib.sha256(instance).hexdigest()[:32]
+        path = Path(f"{self.folder}/incoming/{key}/{name}.dcm")
+        with self.lock(key, fcntl.LOCK_SH):
+            if (
+                not path.parent.exists()
+                and not (about := self.series_folder(key) / "about.json").exists()
+            ):
                 with durable(about) as file:
                     file.write(json.dumps(asdict(series)).encode())
-            with durable(self.folder / "incoming" / series.key / name) as file:
+            with durable(path) as file:
                 file.write(instance)
 
     def take(
@@ -82,10 +87,17 @@ class Spool:
     @contextmanager
     def lock(self, key: str, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
         """Shared among those who write to a series, and exclusive while its files move or go."""
-        make_folder(self.folder / "locks")
-        with (self.folder / "locks" / key[:2]).open("a+b") as file:
-            fcntl.flock(file, mode)
+        make_folder(self._locks)
+        descriptor = os.open(f"{self._locks}/{key[:2]}", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, mode)
             yield
+        finally:
+            os.close(descriptor)
+
+    @cached_property
+    def _locks(self) -> Path:
+        return self.folder / "locks"
 
     def claim(self, series_uid: str) -> FileLock:
         """Held by a sweep while it fetches the series, however long the PACS pauses."""

@@ -6,7 +6,6 @@ import os
 import secrets
 import shutil
 import socket
-import ssl
 import subprocess
 import sys
 import time
@@ -18,7 +17,8 @@ import pydicom
 import requests
 from pynetdicom import AE, build_context, evt
 
-from dejascan.adapters.listener import listen, no_delay
+from dejascan.adapters.listener import Listener
+from dejascan.adapters.pacs_dimse import no_delay
 
 ORTHANC_FILES = Path(__file__).parents[1] / "orthanc"
 DICOMWEB_PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
@@ -164,16 +164,14 @@ class Receiver:
     def by_dimse(self) -> dict[str, Any]:
         return {"ae_title": "RECEIVER", "host": LOOPBACK, "port": self.port}
 
-    def start(self, tls: ssl.SSLContext | None = None) -> None:
+    def start(self) -> None:
         def keep(instance: bytes, _: str) -> None:
             self.received.append(pydicom.dcmread(io.BytesIO(instance)))
 
-        self._server = listen(
-            (LOOPBACK, self.port), "RECEIVER", keep, admits=lambda _: True, tls=tls
-        )
+        self._listener = Listener(keep, lambda _: True).start(LOOPBACK, self.port)
 
     def stop(self) -> None:
-        self._server.shutdown()
+        self._listener.stop()
 
     def reports(self) -> list[pydicom.Dataset]:
         return list({report.SOPInstanceUID: report for report in self.received}.values())

@@ -8,12 +8,10 @@ import signal
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
-from pynetdicom.transport import ThreadedAssociationServer
-
 from dejascan.adapters.dicom_header import Header, parse_header
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.forgotten import Forgotten
-from dejascan.adapters.listener import listen
+from dejascan.adapters.listener import Listener
 from dejascan.adapters.spool import Series, Spool
 from dejascan.models.words import Record
 
@@ -27,37 +25,31 @@ class Intake:
     settings: Settings
     spool: Spool
     forgotten: Forgotten
+    swept: str = ""  # the PACS, if it is a sweep that fetches
+    baseline: bool = False
 
-    def receive(
-        self, instance: bytes, ae_title: str, pacs: str = "", baseline: bool = False
-    ) -> Header:
+    def receive(self, instance: bytes, ae_title: str) -> None:
+        self.keep(parse_header(io.BytesIO(instance)), instance, ae_title)
+
+    def keep(self, header: Header, instance: bytes, ae_title: str) -> None:
         """Returns once the instance is on disk for good. Reports are let go, or they would loop."""
-        header = parse_header(io.BytesIO(instance))
         dataset = self.settings.datasets.of(header.issuer, ae_title, header.institution)
-        if not (header.is_report or Record(dataset, header.subject) in self.forgotten):
-            free = shutil.disk_usage(self.spool.folder.parent).free - len(instance)
-            if free < self.settings.storage.least_free_gb * 1e9:
-                raise OSError(errno.ENOSPC, "free disk is below storage.least_free_gb")
-            named = (
-                name for name, known in self.settings.pacs.items() if known.ae_title == ae_title
-            )
-            origin = pacs or next(named, "")
-            series = Series(
-                dataset, header.subject, header.study_uid, header.series_uid, origin, baseline
-            )
-            self.spool.store(series, instance)
-        return header
-
-    def listen(self) -> ThreadedAssociationServer:
-        dicom = self.settings.dicom
-        return listen(
-            (dicom.bind, dicom.port),
-            dicom.ae_title,
-            self.receive,
-            admits=dicom.admits,
-            calling_ae_titles=dicom.allow_ae_titles,
-            tls=server_tls(dicom),
+        if header.is_report or Record(dataset, header.subject) in self.forgotten:
+            return
+        free = shutil.disk_usage(self.spool.folder.parent).free - len(instance)
+        if free < self.settings.storage.least_free_gb * 1e9:
+            raise OSError(errno.ENOSPC, "free disk is below storage.least_free_gb")
+        named = (name for name, pacs in self.settings.pacs.items() if pacs.ae_title == ae_title)
+        origin = self.swept or next(named, "")
+        series = Series(
+            dataset, header.subject, header.study_uid, header.series_uid, origin, self.baseline
         )
+        self.spool.store(series, instance)
+
+    def listen(self) -> Listener:
+        dicom = self.settings.dicom
+        listener = Listener(self.receive, dicom.admits, dicom.allow_ae_titles, server_tls(dicom))
+        return listener.start(dicom.bind, dicom.port)
 
 
 def listen_until_closed(intake: Intake, parent: Connection) -> None:

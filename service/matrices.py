@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
 from dejascan.adapters.schema import STANDING, CaseRecordRow, CaseRow, PairRow, RecordRow, ScanRow
-from dejascan.models.words import Answer, Kind, Level
+from dejascan.models.words import Kind, Level
 
 from .accounts import Access
 from .review import NEAR

@@ -69,14 +69,15 @@ class Sweep:
     def run(self) -> Outcome:
         self._settings = self.workspace.settings.pacs[self.name]
         self._pacs = connect(self.workspace.settings, self.name)
-        self._intake = Intake(
-            self.workspace.settings, self.workspace.spool, self.workspace.forgotten
-        )
         self._outcome, finished = Outcome(), False
         lock = FileLock(self.workspace.folder / f"sweep-{short_digest(self.name)[:8]}.lock")
         with lock, self.workspace.db() as db:
             done_before = db.scalar(select(SweepRow.id).filter_by(pacs=self.name, finished=True))
             self._baseline = self._settings.baseline and not done_before
+            here = self.workspace
+            self._intake = Intake(
+                here.settings, here.spool, here.forgotten, self.name, self._baseline
+            )
             try:
                 self._sweep(db)
                 finished = True
@@ -232,9 +233,7 @@ class Sweep:
             if self.stop.is_set():
                 raise PacsError("the service is stopping")
             try:
-                self._intake.receive(
-                    instance, self._settings.ae_title or "", self.name, self._baseline
-                )
+                self._intake.receive(instance, self._settings.ae_title or "")
             except (UnreadableError, SkippedError) as error:
                 raise PacsError(f"it sent an unusable instance: {error}") from error
             pace(len(instance))

@@ -31,9 +31,7 @@ def sweep_now(
         pipeline = stack.enter_context(closing(Pipeline(workspace, progress)))
         if not dry_run and any(settings.pacs[name].retrieve == "move" for name in swept):
             with suppress(UserError):  # the running service has the port
-                stack.callback(
-                    Intake(settings, workspace.spool, workspace.forgotten).listen().shutdown
-                )
+                stack.callback(Intake(settings, workspace.spool, workspace.forgotten).listen().stop)
         outcomes = {
             name: Sweep(workspace, name, dry_run, any_hour or dry_run, progress).run()
             for name in swept

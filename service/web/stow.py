@@ -3,7 +3,6 @@
 import asyncio
 import hmac
 import io
-import logging
 from collections import deque
 
 from fastapi import APIRouter, HTTPException, Request
@@ -12,13 +11,11 @@ from starlette.requests import ClientDisconnect
 
 from dejascan.adapters.dicom_header import Header, parse_header
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.adapters.listener import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS
+from dejascan.adapters.listener import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS, store_status
 from dejascan.adapters.multipart import Parts
 
 from ..intake import Intake
 from .auth import Here, bearer
-
-log = logging.getLogger(__name__)
 
 WRITES_AT_ONCE = 8  # the disk syncs several files in the time of one
 MOST_BYTES_IN_HAND = 64 << 20
@@ -69,15 +66,12 @@ async def store_instances(request: Request, workspace: Here, study: str = "") ->
 
 def _store(intake: Intake, instance: bytes, sender: str, study: str) -> Stored:
     try:
-        if study and (header := parse_header(io.BytesIO(instance))).study_uid != study:
-            return header, WRONG_STUDY
-        return intake.receive(instance, sender), SUCCESS
-    except (UnreadableError, SkippedError) as error:
-        log.warning("Refused an instance: %s", error)
+        header = parse_header(io.BytesIO(instance))
+    except (UnreadableError, SkippedError):
         return None, CANNOT_UNDERSTAND
-    except OSError as error:
-        log.error("Refused an instance: %s", error.strerror)
-        return parse_header(io.BytesIO(instance)), OUT_OF_RESOURCES
+    if study and header.study_uid != study:
+        return header, WRONG_STUDY
+    return header, store_status(lambda: intake.keep(header, instance, sender))
 
 
 def _reply(results: list[Stored]) -> JSONResponse:

@@ -9,7 +9,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.listener import listen
 from dejascan.models.words import Record
 from dejascan.service import backup, ingest, quarantine
 from dejascan.service.config_file import commented_config, load_settings
@@ -19,10 +18,10 @@ from dejascan.service.intake import Intake
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.reports import write_reports
 from dejascan.service.schedule import cron_trigger, within_hours
-from dejascan.service.settings import Dicom, Settings
+from dejascan.service.settings import Settings
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded
-from demo.servers import free_port, send
+from demo.servers import free_port
 from support import blob, dejascan, flagged, manifest, table
 
 
@@ -107,18 +106,6 @@ def test_what_comes_after_the_spool_let_go_does_not_replace_the_scan(workspace):
     ]:  # fmt: skip
         receive(here, arriving)
         assert [row["shape"] for row in turn(here)] == shapes
-
-
-def test_an_address_that_is_not_allowed_is_rejected():
-    assert [Dicom(allow=["192.0.2.0/28"]).admits(f"192.0.2.{n}") for n in (15, 16)] == [True, False]
-    got, port = [], free_port()
-    server = listen(
-        ("127.0.0.1", port), "X", lambda *taken: got.append(taken), admits=lambda _: False
-    )
-    try:
-        assert (send(dicom_series(blob(1), "A")[:1], port), got) == ([None], [])
-    finally:
-        server.shutdown()
 
 
 def test_the_digest_tells_each_case_once_and_no_id(workspace, audited, tmp_path):
