@@ -49,4 +49,4 @@ migration: install
 	$(BIN)/python -m dejascan.adapters.migrations adapters/migrations "$(NAME)"
 
 constraints: install
-	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+	$(BIN)/pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//' > constraints.txt

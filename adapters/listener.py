@@ -1,4 +1,4 @@
-"""The DICOM listener: C-ECHO and C-STORE (PS3.4 A and B). pynetdicom negotiates each association."""
+"""The listener: C-ECHO and C-STORE (PS3.4 A and B). pynetdicom negotiates each association."""
 
 import io
 import logging
@@ -73,7 +73,7 @@ class Listener:
 
     def start(self, host: str, port: int) -> "Listener":
         self._offered = [
-            build_context(uid, TRANSFER_SYNTAXES) for uid in (VERIFICATION, *STORAGE_CLASSES)
+            build_context(uid, [*TRANSFER_SYNTAXES]) for uid in (VERIFICATION, *STORAGE_CLASSES)
         ]
         self._places = threading.Semaphore(MOST_ASSOCIATIONS)
         try:

@@ -30,7 +30,7 @@ class WebPacs:
         self.find("STUDY", {"StudyInstanceUID": "2.25.0"})
 
     def find(self, level: Level, query: Query) -> list[dict[str, str]]:
-        """Writes the URL itself: the client library escapes `*`, which Orthanc then takes literally."""
+        """Writes the URL itself: the library escapes `*`, which Orthanc then takes literally."""
         filters = {name: value for name, value in query.items() if value}
         path = "studies"
         if level == "SERIES":

@@ -108,7 +108,7 @@ def sharp_kernel(volume: Volume, rng: Rng) -> Volume:
 
 
 def contrast_phase(volume: Volume, rng: Rng) -> Volume:
-    """Soft tissue enhances by patches, the patient has shifted by about 1.5 mm, the noise is new."""
+    """Soft tissue enhances in patches, all has shifted by about 1.5 mm, and the noise is new."""
     clean = ndimage.gaussian_filter(volume.voxels, 0.7)
     uptake = ndimage.gaussian_filter(((clean > 25) & (clean < 150)) * 1.0, 0.7)
     clean += uptake * (25 + 70 * (_field(volume, 10, rng) > 0.8))

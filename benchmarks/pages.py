@@ -50,8 +50,8 @@ def main(scratch: Path) -> None:
 def _next(page: Page) -> float:
     page.wait_for_timeout(1000)  # a quick reviewer
     return page.evaluate("""() => new Promise((done) => {
-        const start = performance.now();
-        new MutationObserver(() => requestAnimationFrame(() => done((performance.now() - start) / 1000)))
+        const start = performance.now(), stop = () => done((performance.now() - start) / 1000);
+        new MutationObserver(() => requestAnimationFrame(stop))
             .observe(document.body, { childList: true });
         document.querySelector("[data-answer=yes]").click();
     })""")

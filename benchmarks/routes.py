@@ -92,11 +92,10 @@ def _score(workspace: Workspace, person: dict[str, str], made: dict[str, tuple[s
     ]
     strangers = [(a, b) for a, b in itertools.combinations(codes, 2) if person[a] != person[b]]
     by_code = sum((codes[a] ^ codes[b]).bit_count() <= MOST_DIFFERING_BITS for a, b in strangers)
-    print(
-        f"False flags: {len(false)}, among {len(scans)} scans and {len(strangers):,} pairs of strangers."
-    )
+    print(f"{len(false)} false flags in {len(scans)} scans, {len(strangers):,} pairs of strangers.")
     print(f"Of those pairs, the copy code without verification would flag {by_code}.")
     for label, found in mixed.items():
-        print(
-            f"Simulated {label} within a record: {found[Kind.MIXED_RECORD]} of {found['made']} called mixed."
-        )
+        print(f"Simulated {label}: {found[Kind.MIXED_RECORD]} of {found['made']} called mixed.")
+    for pair in false:
+        names = (made.get(scan.source.label, scan.source.label) for scan in (pair.a, pair.b))
+        print("False:", *names, pair.evidence)

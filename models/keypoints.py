@@ -16,7 +16,9 @@ SCALES = 3  # an octave
 FIRST_SIGMA = 1.6 / FINEST_STEP_MM  # in steps
 MOST_KEYPOINTS = (400, 150, 50)  # by octave
 LEAST_CONTRAST = 0.004  # in tones from 0 to 1
-LEAST_ROUNDNESS = 0.12  # 27 det / trace³ of the gradients' moments: 1 for a blob, 0 for an edge
+# 27 det / trace³ of the gradients' moments: 1 for a blob, 0 for an edge. Those between the two
+# only fill up an octave, as in a limb, which has few blobs.
+ROUND, LEAST_ROUNDNESS = 0.12, 0.012
 PATCH = 8  # gradients along each side of a patch
 PATCH_STEP = 0.9  # in sigmas
 
@@ -63,7 +65,8 @@ def _in_octave(image: Grid, step: float, most: int) -> tuple[Tensor, Tensor, Ten
     source = blurs[1]
     frames, roundness = _frames(source, positions, scales)
     clear = (positions.abs() + 1.5 * scales[:, None] < image.tensor(image.extent / 2)).all(1)
-    kept = ((roundness > LEAST_ROUNDNESS) & clear).nonzero()[:most, 0]
+    kept = ((roundness > LEAST_ROUNDNESS) & clear).nonzero()[:, 0]
+    kept = kept[(roundness[kept] < ROUND).byte().argsort(stable=True)[:most]]
     positions, scales, frames = positions[kept], scales[kept], frames[kept]
     return positions, scales, frames, _descriptors(source, positions, scales, frames)
 

@@ -10,8 +10,9 @@ from scipy import ndimage
 from .grid import Grid
 from .registration import Target, refine, scattered
 
-CUBES = 20_000
-BLOCK = 56  # voxels along the side of the block in which a resampled copy is registered
+CUBES = 14_000
+BLOCK = 44  # voxels along the side of the block in which a resampled copy is registered
+LEAST_BLOCK_FIT = 0.85  # of slightly coarser detail; below it the noise cannot agree
 # In the train split, resampled copies correlate at 0.99. Two real acquisitions reach 0.3, or 0.72
 # once both were smoothed by resampling.
 SAME_NOISE = 0.88
@@ -47,7 +48,7 @@ def _on_lattice(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNois
     steps = np.round(mapping[:3, :3])
     if np.abs(steps - mapping[:3, :3]).max() > 0.06 or round(np.linalg.det(steps)) == 0:
         return None
-    cubes = _shared_cubes(a, b, mapping)
+    cubes = _shared_cubes(a, b, mapping, CUBES)
     if len(cubes) < 100:
         return None
     centre = cubes.mean((0, 1))
@@ -69,8 +70,8 @@ def _on_lattice(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNois
 
 def _resampled(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNoise | None:
     """Whether interpolating `b` gives `a`, noise and all, once registered at full resolution."""
-    cubes = _shared_cubes(a, b, mapping)
-    if len(cubes) < 100:
+    cubes = _shared_cubes(a, b, mapping, CUBES // 7)
+    if len(cubes) < 20:
         return None
     low = (cubes.mean((0, 1)).astype(int) - BLOCK // 2).clip(0)
     high = np.minimum(low + BLOCK, a.shape)
@@ -81,9 +82,11 @@ def _resampled(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNoise
     to_block[:3, 3] = -(low + high - 1) / 2
     for _ in range(2):
         moving = _block(_interpolated(b, _mapped(places, mapping)))
-        correction, _ = refine(target, moving, torch.eye(4)[None], 8)
+        correction, fit = refine(target, moving, torch.eye(4)[None], 8)
+        if fit < LEAST_BLOCK_FIT:
+            return None
         mapping = mapping @ np.linalg.inv(to_block) @ correction[0].numpy() @ to_block
-    cubes = _cubes(low, high, mapping, b.shape)
+    cubes = _cubes(low, high, mapping, b.shape, CUBES)
     values = np.stack([_at(a, cubes), _interpolated(b, _mapped(cubes, mapping))])
     correlation, _ = _grain_agreement(values)
     if correlation >= SAME_NOISE:
@@ -129,19 +132,19 @@ def tone_curve(source: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, np.nda
     return np.quantile(source, shares), np.quantile(copy, shares)
 
 
-def _shared_cubes(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> np.ndarray:
+def _shared_cubes(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, count: int) -> np.ndarray:
     """Cubes all over the overlap, but for those that are empty in both scans."""
-    cubes = _cubes(np.zeros(3), np.array(a.shape), mapping, b.shape)
+    cubes = _cubes(np.zeros(3), np.array(a.shape), mapping, b.shape, count)
     return cubes[
         (np.ptp(_at(a, cubes), axis=1) > 0) | (np.ptp(_at(b, _mapped(cubes, mapping)), axis=1) > 0)
     ]
 
 
 def _cubes(
-    low: np.ndarray, high: np.ndarray, mapping: np.ndarray, other_shape: tuple[int, ...]
+    low: np.ndarray, high: np.ndarray, mapping: np.ndarray, other_shape: tuple[int, ...], count: int
 ) -> np.ndarray:
     """(n, 8, 3) indices of scattered 2×2×2 cubes between `low` and `high` that both scans hold."""
-    origins = low + np.random.default_rng(0).random((CUBES, 3)) * (high - low - 1)
+    origins = low + np.random.default_rng(0).random((count, 3)) * (high - low - 1)
     cubes = origins.astype(int)[:, None] + _CORNERS
     there = _mapped(cubes, mapping)
     return cubes[((there > -0.5) & (there < np.array(other_shape) - 0.5)).all((1, 2))]

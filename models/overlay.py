@@ -11,7 +11,9 @@ from .grid import Grid, moved
 from .preview import AIR
 from .registration import Target, correlation, refine, scattered
 
-FINEST_MM = 2.0
+# A header's millimetres may be wrong, and a head may be an infant's. So resolution is also judged
+# against the scans' own size, with an adult's head at 2 mm for the measure.
+FINE_MM, HEAD_EXTENT_MM, HEAD_VOXELS = 2.0, 180, 250_000
 LEAST_COARSE_FIT = 0.4  # below this, the fine level is not worth computing
 LEAST_POINTS = 300
 
@@ -23,7 +25,7 @@ class Overlay:
     sharpness: float  # how much of that is lost by shifting one image a voxel and a half
     share: float  # of the smaller foreground that both scans show
     voxels: int  # how many of the fine level's voxels that is
-    step: float  # the fine level's resolution in mm
+    resolution: float  # in mm, or as the mm at which a head would have as few voxels, if coarser
 
 
 def overlay(a: Grid, b: Grid, start: np.ndarray) -> Overlay | None:
@@ -34,7 +36,8 @@ def overlay(a: Grid, b: Grid, start: np.ndarray) -> Overlay | None:
     restretch = np.diag([*stretch, 1])
     transform = a.tensor(restretch @ start)[None]
     turn = np.square((restretch @ start)[:3, :3])
-    step = max(FINEST_MM, np.median(a.spacing), np.median(b.spacing))
+    relative_size = max(a.extent.prod(), b.extent.prod()) ** (1 / 3) / HEAD_EXTENT_MM
+    step = max(FINE_MM * min(relative_size, 1), np.median(a.spacing), np.median(b.spacing))
     # Each is blurred to the other's resolution, direction by direction.
     coarsest = np.sqrt(turn.T @ b.spacing**2), np.sqrt(turn @ a.spacing**2)
 
@@ -63,7 +66,7 @@ def overlay(a: Grid, b: Grid, start: np.ndarray) -> Overlay | None:
         sharpness=float((by_block[0] - by_block[1:].mean(0)).median()),
         share=min(1, share * size_a / min(size_a, size_b)),
         voxels=round(share * size_a),
-        step=float(step),
+        resolution=float(max(step, FINE_MM * (HEAD_VOXELS / max(size_a, size_b)) ** (1 / 3))),
     )
 
 

@@ -24,13 +24,14 @@ from .template import shipped_template
 from .volume import Volume, unpadded
 from .words import Kind, Route, Verdict
 
-# Figures are from the train split; `benchmarks/margins.py` measures them again.
+# Figures are from the train split.
 SAME_FOLDS = 0.4  # strangers 0.01 ± 0.03; one person 0.66 or more
 LEAST_VOTES = 4  # strangers' bodies get none
 LEAST_VOTES_AGAINST_FOLDS = 40  # strangers' heads get up to 25
 # The least correlation by resolution in mm: coarse images of strangers look more alike.
-# At 2 mm they reach 0.33 ± 0.05 and one person 0.77 or more; at 4 mm, 0.59 ± 0.04 and 0.95.
-LEAST_CORRELATION = {2.0: 0.64, 2.6: 0.68, 4.0: 0.84, 6.0: 0.92}
+# They reach 0.33 ± 0.05 at 2 mm, 0.50 ± 0.05 at 2.7, 0.62 ± 0.04 at 3.6 and 0.72 ± 0.04 at 5.5.
+LEAST_CORRELATION = {2.0: 0.64, 2.4: 0.66, 2.7: 0.76, 3.6: 0.86, 5.5: 0.94}
+LEAST_FOR_A_COPY = 0.7  # enough at any resolution to look at the noise, which then decides
 CREDIT_FOR_FOLDS = 0.08  # off the least correlation, when fold patterns have already agreed
 COST_OF_STRETCH = 0.1  # on top, when only a change of shape makes the two agree
 MOST_STRETCH = 0.06
@@ -115,11 +116,13 @@ def _starts(a: Side, b: Side, routes: Collection[Route]) -> Iterator[tuple[np.nd
 
 
 def _judge(a: Side, b: Side, found: Overlay, *, same_folds: bool) -> Verdict | None:
-    least = float(np.interp(found.step, list(LEAST_CORRELATION), list(LEAST_CORRELATION.values())))
+    least = float(
+        np.interp(found.resolution, list(LEAST_CORRELATION), list(LEAST_CORRELATION.values()))
+    )
     sizes = np.linalg.svd(found.transform[:3, :3])[1]
     stretched = np.abs(np.log(sizes)).max() > MOST_STRETCH
     least += -CREDIT_FOR_FOLDS if same_folds else COST_OF_STRETCH * stretched
-    if not (found.correlation >= min(least, 0.95) and found.share >= LEAST_SHARE):
+    if not (found.correlation >= min(least, LEAST_FOR_A_COPY) and found.share >= LEAST_SHARE):
         return None
     score, transform = round(found.correlation, 3), found.transform.tolist()
 
@@ -130,7 +133,11 @@ def _judge(a: Side, b: Side, found: Overlay, *, same_folds: bool) -> Verdict | N
             changes = ", ".join(describe_copy(first, second, shared))
             return Verdict(Kind.COPY, score, f"The same acquisition: {changes}.", transform)
 
-    if found.sharpness < LEAST_SHARPNESS or found.voxels < LEAST_VOXELS:
+    if (
+        found.correlation < min(least, 0.95)
+        or found.sharpness < LEAST_SHARPNESS
+        or found.voxels < LEAST_VOXELS
+    ):
         return None
     anatomy = a.features.anatomy or b.features.anatomy  # heavy noise can hide it in one
     what = "Brain folds match" if same_folds else "Anatomy matches" if anatomy else "Shapes match"

@@ -48,7 +48,7 @@ def status(
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
-    """Show the backlog, the last sweeps, the outbox, and what share of scans got which check."""
+    """Show the backlog, last sweeps, outbox, and what share of scans got which check."""
     from ..status import overall_status
 
     now = overall_status(opened(workspace, config))

@@ -57,7 +57,7 @@ def test_one_value_throughout_is_blank(value):
 def test_copy_code_marks_cells_above_the_median():
     cells = np.random.default_rng(0).random((16, 16, 16))
     code = copy_code(changed(blob(1), np.kron(cells, np.ones((2, 3, 1)))))
-    assert code == np.packbits(cells.T > np.median(cells)).tobytes()
+    assert code == np.packbits(np.median(cells) < cells.T).tobytes()
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=3, max_size=3))

@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 from functools import cache
 
@@ -5,6 +6,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from benchmarks import alterations
+from dejascan.adapters.nifti import read_nifti
 from dejascan.models.difference import tell_apart
 from dejascan.models.verification import verify
 from dejascan.models.volume import Volume
@@ -108,3 +111,45 @@ def test_one_person_is_never_told_apart(alter):
 
 def test_a_poorly_covered_stranger_is_no_evidence():
     assert tell_apart(measured(1), side(changed(head(2), head(2).voxels[:, :, 45:65]))) is None
+
+
+@pytest.mark.parametrize("size", [32, 48, 96])
+def test_coarse_strangers_whose_header_claims_fine_voxels_are_not_matched(real_data, size):
+    def shrunk(name):
+        voxels = read_nifti(real_data / "head" / "ixi" / f"IXI{name}_T1w.nii.gz").voxels
+        voxels = ndimage.gaussian_filter(voxels, 0.4 * np.array(voxels.shape) / size)
+        return side(
+            Volume(ndimage.zoom(voxels, size / np.array(voxels.shape), order=1), np.ones(3))
+        )
+
+    for a, b in itertools.combinations(map(shrunk, ("049", "137", "328", "661")), 2):
+        assert verify(a, b, ROUTES) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [("head/ixi/IXI013_T1w", label) for label in alterations.ANY | alterations.HEAD]
+    + [("body/ibsi_sts/STS_003_CT", label) for label in alterations.ANY | alterations.CT],
+)
+def test_real_scans_are_matched_to_their_alterations(real_data, name, label):
+    volume = read_nifti(real_data / f"{name}.nii.gz")
+    alter = (alterations.ANY | alterations.HEAD | alterations.CT)[label]
+    verdict = verify(side(volume), side(alter(volume, np.random.default_rng(0))), ROUTES)
+    assert verdict.kind in (Kind.COPY, Kind.SAME_PERSON)
+
+
+@pytest.mark.parametrize("label", alterations.ONE_PERSON)
+def test_surgery_motion_and_growth_are_no_second_person(real_data, label):
+    volume = read_nifti(real_data / "head" / "ixi" / "IXI014_T1w.nii.gz")
+    later = alterations.ONE_PERSON[label](volume, np.random.default_rng(0))
+    assert tell_apart(side(volume), side(later)) is None
+
+
+@pytest.mark.parametrize("contrast", ["T1W", "T2W", "FLAIR"])
+def test_real_clinical_rescans(real_data, contrast):
+    def visit(person, study):
+        folder = real_data / "head" / "ljubljana_ms_long"
+        return side(read_nifti(folder / f"ljlong{person}_study{study}_{contrast}.nii.gz"))
+
+    assert verify(visit("01", 1), visit("01", 2), ROUTES).kind is Kind.SAME_PERSON
+    assert verify(visit("01", 1), visit("12", 1), ROUTES) is None

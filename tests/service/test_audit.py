@@ -34,15 +34,25 @@ def reads(monkeypatch):
 
 def test_the_command_finds_each_kind_and_keeps_the_workspace_private(tmp_path):
     rows = [
-        ("a", "1", head(1)), ("b", "2", head(1)), ("a", "3", head(2)), ("a", "4", head(2, 1)),
-        ("a", "5", blob(1)), ("b", "=1+1", changed(blob(1), blob(1).voxels * 2)),
-        ("a", "7", head(3)), ("a", "7", head(4)), ("a", "8", head(5)), ("a", "8", head(5, 1)),
-    ]  # fmt: skip
+        ("a", "1", head(1)),
+        ("b", "2", head(1)),
+        ("a", "3", head(2)),
+        ("a", "4", head(2, 1)),
+        ("a", "5", blob(1)),
+        ("b", "=1+1", changed(blob(1), blob(1).voxels * 2)),
+        ("a", "7", head(3)),
+        ("a", "7", head(4)),
+        ("a", "8", head(5)),
+        ("a", "8", head(5, 1)),
+    ]
     out = tmp_path / "workspace"
     done = dejascan("audit", manifest(tmp_path, rows), "--workspace", out)
     assert flagged(out) == [
-        ("copy", "'=1+1", "5"), ("exact", "1", "2"), ("mixed_record", "7", "7"), ("same_person", "3", "4"),
-    ]  # fmt: skip
+        ("copy", "'=1+1", "5"),
+        ("exact", "1", "2"),
+        ("mixed_record", "7", "7"),
+        ("same_person", "3", "4"),
+    ]
     assert "10 checked" in done.stdout
     assert [(g["dataset"], g["subject"]) for g in table(out, "groups")] == [("a", "1"), ("b", "2")]
     assert json.loads((out / "runs" / "0001.json").read_text())["settings"]["check"]["least_cosine"]
@@ -86,11 +96,17 @@ def test_every_input_has_a_row_and_a_reason(tmp_path, audited):
     (series / "00011.dcm").write_bytes((series / "00011.dcm").read_bytes()[:-300])
     rows = by_name(out := audited(data))
     expected = {
-        "good.nii.gz": ("checked", ""), "series": ("checked", ""), "cut.nii.gz": ("failed", "damaged"),
-        "blank1.nii": ("skipped", "blank"), "blank2.nii": ("skipped", "blank"), "notes.txt": ("skipped", "neither"),
-        "fake.nii": ("failed", "not NIfTI"), "locked.nii.gz": ("failed", "git-annex"),
-        "unlocked.nii.gz": ("failed", "git-annex"), "00011.dcm": ("failed", "truncated"),
-    }  # fmt: skip
+        "good.nii.gz": ("checked", ""),
+        "series": ("checked", ""),
+        "cut.nii.gz": ("failed", "damaged"),
+        "blank1.nii": ("skipped", "blank"),
+        "blank2.nii": ("skipped", "blank"),
+        "notes.txt": ("skipped", "neither"),
+        "fake.nii": ("failed", "not NIfTI"),
+        "locked.nii.gz": ("failed", "git-annex"),
+        "unlocked.nii.gz": ("failed", "git-annex"),
+        "00011.dcm": ("failed", "truncated"),
+    }
     assert rows.keys() == expected.keys()
     for name, (status, reason) in expected.items():
         assert (rows[name]["status"], reason in rows[name]["reason"]) == (status, True), name
@@ -100,10 +116,14 @@ def test_every_input_has_a_row_and_a_reason(tmp_path, audited):
 
 def test_bids_defaults_patterns_and_levels(tmp_path, audited):
     for name in (
-        "a/sub-01/ses-1/anat/sub-01_ses-1_run-1_T1w", "a/sub-01/ses-1/anat/sub-01_ses-1_run-2_T1w",
-        "a/sub-01/ses-2/anat/sub-01_ses-2_T2w", "a/sub-02/anat/sub-02_T1w", "a/sub-02/func/sub-02_bold",
-        "a/derivatives/x/sub-02/anat/sub-02_desc-x_T1w", "b/sub-01/anat/sub-01_T1w",
-    ):  # fmt: skip
+        "a/sub-01/ses-1/anat/sub-01_ses-1_run-1_T1w",
+        "a/sub-01/ses-1/anat/sub-01_ses-1_run-2_T1w",
+        "a/sub-01/ses-2/anat/sub-01_ses-2_T2w",
+        "a/sub-02/anat/sub-02_T1w",
+        "a/sub-02/func/sub-02_bold",
+        "a/derivatives/x/sub-02/anat/sub-02_desc-x_T1w",
+        "b/sub-01/anat/sub-01_T1w",
+    ):
         save(blob(1), tmp_path / "all" / f"{name}.nii.gz")
         (tmp_path / "all" / name[0] / "dataset_description.json").write_text("{}")
     out = audited(tmp_path / "all")
@@ -111,8 +131,11 @@ def test_bids_defaults_patterns_and_levels(tmp_path, audited):
     assert skipped == {"sub-02_bold.nii.gz", "sub-02_desc-x_T1w.nii.gz"}
     pairs = table(out, "pairs")
     assert {(p["level"], bool(p["case"])) for p in pairs} == {
-        ("within_session", False), ("within_subject", False), ("within_dataset", True), ("across_datasets", True),
-    }  # fmt: skip
+        ("within_session", False),
+        ("within_subject", False),
+        ("within_dataset", True),
+        ("across_datasets", True),
+    }
     assert len({p["case"] for p in pairs if p["case"]}) == 3
     audited(
         tmp_path / "all", include=["*_bold.nii.gz", "*_T2w.*", "sub-01_T1w.nii.gz"], exclude=["b"]
@@ -129,7 +152,8 @@ def test_two_folders_of_one_name_are_two_datasets(tmp_path, audited):
 
 def test_a_second_run_reads_only_what_changed(tmp_path, audited, reads):
     listed = manifest(tmp_path, [("d", str(n), blob(n % 3)) for n in range(4)])
-    assert flagged(out := audited(listed)) == [("exact", "0", "3")]
+    out = audited(listed)
+    assert flagged(out) == [("exact", "0", "3")]
     ids = [row["scan_id"] for row in table(out, "scans")]
     save(blob(1), tmp_path / "3.nii")
     reads.clear()
@@ -174,7 +198,8 @@ def test_manifest_with_windows_paths_a_dicom_folder_and_a_missing_file(tmp_path,
     (tmp_path / "m.csv").write_text(
         "Path;Dataset;Subject\nx\\a.nii;d;007\nx\\b;d;7\nx\\c.nii;d;8\nx\\e;d;9\n"
     )
-    assert flagged(out := audited(tmp_path / "m.csv")) == [("exact", "007", "7")]
+    out = audited(tmp_path / "m.csv")
+    assert flagged(out) == [("exact", "007", "7")]
     assert by_name(out)["c.nii"]["reason"] == by_name(out)["e"]["reason"] == "no such file"
 
 
@@ -211,17 +236,27 @@ def test_shared_uids_are_evidence(tmp_path, audited):
     save(blob(3), data / "D.nii")
     (data / "D.json").write_text(json.dumps({"SOPInstanceUIDs": [instances[9].SOPInstanceUID]}))
     assert flagged(audited(data)) == [
-        ("copy", "A", "B"), ("uid_clash", "A", "C"), ("uid_clash", "A", "D"), ("uid_clash", "B", "C"), ("uid_clash", "C", "D"),
-    ]  # fmt: skip
+        ("copy", "A", "B"),
+        ("uid_clash", "A", "C"),
+        ("uid_clash", "A", "D"),
+        ("uid_clash", "B", "C"),
+        ("uid_clash", "C", "D"),
+    ]
 
 
 def test_identity_of_dicom_and_what_is_skipped(tmp_path, workspace, audited):
     (workspace.folder / "dejascan.toml").write_text('[datasets.by_issuer]\nNORTH = "north"')
     derived = {"ImageType": ["DERIVED", "SECONDARY", "REFORMATTED"]}
     for number, (patient, attributes) in enumerate(
-        [("", {}), ("", {}), ("P", {"IssuerOfPatientID": "NORTH"}), ("P", {"StudyInstanceUID": "1.2"}),
-         ("P", {"StudyInstanceUID": "1.2", **derived}), ("Q", derived)]
-    ):  # fmt: skip
+        [
+            ("", {}),
+            ("", {}),
+            ("P", {"IssuerOfPatientID": "NORTH"}),
+            ("P", {"StudyInstanceUID": "1.2"}),
+            ("P", {"StudyInstanceUID": "1.2", **derived}),
+            ("Q", derived),
+        ]
+    ):
         save_series(
             dicom_series(blob(number), patient, **attributes), tmp_path / "data" / str(number)
         )

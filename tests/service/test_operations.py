@@ -133,7 +133,8 @@ def test_the_digest_tells_each_case_once_and_no_id(workspace, audited, tmp_path)
     ):
         for server in (hook, mail):
             threading.Thread(target=server.handle_request, daemon=True).start()
-        ways = f'webhook = "http://127.0.0.1:{hook.server_port}"\nemail_to = ["qa@localhost"]\nsmtp_host = "127.0.0.1"'
+        ways = f'webhook = "http://127.0.0.1:{hook.server_port}"\n'
+        ways += 'email_to = ["qa@localhost"]\nsmtp_host = "127.0.0.1"'
         here = configured(workspace, f"[digest]\n{ways}\nsmtp_port = {mail.server_address[1]}")
         send_digest(here)
     send_digest(here)

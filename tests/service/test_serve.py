@@ -225,9 +225,21 @@ def test_stow(service, stow_token):
 def test_tls_on_both_ports_with_client_certificates(service, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     run(
-        program("openssl", "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key,
-        "-out", certificate, "-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1",
-    )  # fmt: skip
+        program("openssl", "openssl"),
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+        "-subj",
+        "/CN=localhost",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+    )
     (both := tmp_path / "both.pem").write_text(certificate.read_text() + key.read_text())
     itself = {
         "ae_title": "DEJASCAN",
@@ -281,7 +293,7 @@ def test_the_listener_has_no_torch_and_is_revived(service):
 
 @pytest.mark.parametrize("rounds", [3, pytest.param(50, marks=pytest.mark.long)])
 def test_kills_at_random_moments_lose_nothing(service, start_orthanc, tmp_path, rounds):
-    """Patients 2n and 2n+1 share a scan. DCMTK sends each instance until it is acknowledged, no more."""
+    """Patients 2n and 2n+1 share a scan. DCMTK sends an instance until it is acknowledged."""
     orthanc, rng = start_orthanc(routes=False), random.Random(rounds)
     service.configure(
         dicom={"quiet_seconds": 0.3},
