@@ -76,9 +76,8 @@ def release(workspace: Folder, config: Config = None) -> None:
     """Let the SRs from first sweeps go, once you have seen their cases."""
     from ..sweep import release_baseline
 
-    say(
-        f"Released {release_baseline(opened(workspace, config)):,} series. The daily cap still holds."
-    )
+    count = release_baseline(opened(workspace, config))
+    say(f"Released {count:,} series. The daily cap still holds.")
 
 
 @commands.command()
