@@ -8,6 +8,7 @@ import numpy as np
 from isal import igzip
 
 from dejascan.models.fingerprint import Features, Head, Keypoints, Preview
+from dejascan.models.words import Contrast
 
 from .errors import UnreadableError
 from .files import BROKEN_GZIP, durable
@@ -43,7 +44,9 @@ class FingerprintStore:
         head = None
         if "fit" in found:
             fit, cover = float(found["fit"]), float(found["cover"])
-            head = Head(found["transform"], fit, cover, found["embedding"])
+            head = Head(
+                Contrast(str(found["contrast"])), found["transform"], fit, cover, found["embedding"]
+            )
         keypoints, bare = (
             Keypoints(*(found[prefix + name] for name in _KEYPOINT_FIELDS))
             for prefix in ("", "bare_")

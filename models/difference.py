@@ -1,11 +1,13 @@
 """Positive evidence that two scans of one record show two people."""
 
-import numpy as np
 import torch
 
-from .verification import Side, fold_agreement, verify
+from .folds import compare_folds
+from .side import Side
+from .verification import verify
 from .words import Kind, Route, Verdict
 
+LEAST_SHARE = 0.5
 MOST_FOLD_AGREEMENT = 0.2  # strangers 0.01 ± 0.03; one person 0.66 or more
 
 
@@ -15,13 +17,17 @@ def tell_apart(a: Side, b: Side) -> Verdict | None:
     first, second = a.features.head, b.features.head
     if not (first and second and first.well_measured and second.well_measured):
         return None
-    agreement = max(fold_agreement(a, b) or [1])
-    if agreement > MOST_FOLD_AGREEMENT or verify(a, b, [Route.KEYPOINTS]):
+    folds = compare_folds(a, b)
+    agreement = folds.correlation
+    if (
+        agreement > MOST_FOLD_AGREEMENT
+        or folds.share < LEAST_SHARE
+        or verify(a, b, [Route.KEYPOINTS])
+    ):
         return None
     evidence = (
         f"Both brains were measured well, and their folds differ (correlation {agreement:z.2f})."
     )
-    by_template = second.transform @ np.linalg.inv(first.transform)
     return Verdict(
-        Kind.MIXED_RECORD, round(1 - max(agreement, 0), 3), evidence, by_template.tolist()
+        Kind.MIXED_RECORD, round(1 - max(agreement, 0), 3), evidence, folds.transform.tolist()
     )

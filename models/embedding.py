@@ -6,22 +6,25 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from .alignment import FLAT
 from .fingerprint import EMBEDDING_SIZE
 from .grid import Grid, moved
 from .template import Template
 
 
-def fine_detail(image: Grid) -> Grid:
-    return image.at_resolution(2.2, 1.2).detail(3.0, FLAT)
+def fold_pattern(detail: Grid, transform: Tensor, template: Template) -> Tensor:
+    """(2, n): one value for each of the template's fold points, zero where the scan ends.
 
-
-def fold_pattern(image: Grid, transform: Tensor, template: Template) -> Tensor:
-    """(2, n): one value for each of the template's fold points, zero where the scan ends."""
+    What the scan shares with the average T1, and with the average of its own contrast, is removed.
+    """
     points = moved(template.fold_points, transform)
-    inside = image.contains(points, margin=image.spacing / 2)
-    folds, mean = fine_detail(image).sample(points) * inside, template.mean_folds * inside
-    return folds - mean * (folds * mean).sum() / mean.square().sum().clamp(min=1e-6)
+    inside = detail.contains(points, margin=detail.spacing / 2)
+    folds, means = (
+        (detail.sample(points) * inside).flatten(),
+        (template.mean_folds * inside).flatten(1),
+    )
+    overlaps = means @ means.T
+    overlaps.diagonal().add_(1.0)  # for T1 the two are one
+    return (folds - torch.linalg.solve(overlaps, means @ folds) @ means).view(inside.shape)
 
 
 def embed(pattern: Tensor) -> Tensor:

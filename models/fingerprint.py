@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .words import Contrast
+
 # Raise when a change to the template or to any measure makes old fingerprints incomparable.
 METHOD_VERSION = 1
 
-EMBEDDING_SIZE = 512
+EMBEDDING_SIZE = 1024
 DESCRIPTOR_SIZE = 64
-# Only such heads can show that a record is mixed. Other contrasts, failed alignment, and much
-# surgery or motion all fit worse; 99% of the train split's T1 heads fit better.
+# Only such heads can show that a record is mixed. Failed alignment, and much surgery or motion,
+# fit worse; 99% of the train split's T1 heads fit better.
 WELL_MEASURED_FIT = 0.68
 WELL_MEASURED_COVER = 0.7
 
@@ -30,6 +32,7 @@ class Preview:
 class Head:
     """A scan that was aligned to the head template."""
 
+    contrast: Contrast
     transform: np.ndarray  # (4, 4) from template to scan coordinates
     fit: float  # correlation with the template
     cover: float  # the share of the template's brain that the scan shows
@@ -37,7 +40,11 @@ class Head:
 
     @property
     def well_measured(self) -> bool:
-        return self.fit >= WELL_MEASURED_FIT and self.cover >= WELL_MEASURED_COVER
+        return (
+            self.contrast is Contrast.T1
+            and self.fit >= WELL_MEASURED_FIT
+            and self.cover >= WELL_MEASURED_COVER
+        )
 
 
 @dataclass(frozen=True)

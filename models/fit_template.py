@@ -1,13 +1,14 @@
 """Makes the head template: align heads to the current mean, average them, and repeat."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 
 from .alignment import align, coarse_detail, medium_detail
-from .embedding import fine_detail
 from .grid import Grid, moved
 from .template import Template
+from .translation import fine_detail
 
 ROUNDS = 4
 KEPT_SHARE = 0.9  # the worst fits of a round are left out of its mean
@@ -31,14 +32,30 @@ def fit_template(start: Grid, heads: Sequence[Grid], whole: Sequence[bool]) -> T
     return template
 
 
+def fit_contrast(t1: Template, seeds: Placed, images: Sequence[Grid]) -> tuple[Template, Placed]:
+    """Starts from scans placed by a T1 of the same session, then takes in all the others."""
+    placed = seeds
+    for _ in range(ROUNDS):
+        coarse, medium = (
+            _mean(t1.brain, placed, detail) for detail in (coarse_detail, medium_detail)
+        )
+        template = replace(t1, coarse=coarse, medium=medium)
+        placed = [(image, align(image, template).transform) for image in images]
+    return template, placed
+
+
+def with_translations(
+    template: Template, placed: Placed, translate: Callable[[Grid], Grid]
+) -> Template:
+    return replace(template, translated=_mean(template.brain, placed, translate))
+
+
 def _average(brain: Grid, placed: Placed, with_skull: Placed) -> Template:
-    return Template(
-        brain,
-        head=_mean(brain, with_skull, lambda image: image),
-        coarse=_mean(brain, placed, coarse_detail),
-        medium=_mean(brain, placed, medium_detail),
-        fine=_mean(brain, placed, fine_detail),
+    head = _mean(brain, with_skull, lambda image: image)
+    coarse, medium, fine = (
+        _mean(brain, placed, d) for d in (coarse_detail, medium_detail, fine_detail)
     )
+    return Template(brain, head, coarse, medium, fine, translated=fine)
 
 
 def _mean(space: Grid, placed: Placed, measure: Callable[[Grid], Grid]) -> Grid:

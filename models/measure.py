@@ -11,8 +11,11 @@ from .grid import Grid, moved
 from .keypoints import NO_KEYPOINTS, find_keypoints
 from .preview import as_grid
 from .template import shipped_template
+from .translation import as_t1
+from .words import Contrast
 
-LEAST_FIT = 0.5  # T1 heads of the train split fit at 0.62 or more, and bodies at under 0.35
+LEAST_FIT = 0.5  # heads of the train split fit at 0.62 or more, and bodies at under 0.35
+SURE_FIT = 0.74  # no head fits the template of another contrast this well
 LEAST_COVER = 0.3
 HEAD_EXTENTS_MM = (30, 900)  # no side of a scan that is searched for a head is outside these
 MOST_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
@@ -35,10 +38,17 @@ def measure(preview: Preview, device: str) -> Features:
 def _head(image: Grid, device: str) -> Head | None:
     if image.extent.min() < HEAD_EXTENTS_MM[0] or image.extent.max() > HEAD_EXTENTS_MM[1]:
         return None
-    template = shipped_template(device)
-    placed = align(image, template)
+    placings = {}
+    for contrast in Contrast:
+        placings[contrast] = align(image, shipped_template(device, contrast))
+        if placings[contrast].fit >= SURE_FIT:
+            break
+    contrast = max(placings, key=lambda contrast: placings[contrast].fit)
+    placed, template = placings[contrast], shipped_template(device, contrast)
     cover = float(image.contains(moved(template.fold_points, placed.transform)).float().mean())
     if not (placed.fit >= LEAST_FIT and cover >= LEAST_COVER):
         return None
-    embedding = embed(fold_pattern(image, placed.transform, template)).cpu().numpy()
-    return Head(placed.transform.cpu().double().numpy(), placed.fit, cover, embedding)
+    embedding = (
+        embed(fold_pattern(as_t1(image, contrast), placed.transform, template)).cpu().numpy()
+    )
+    return Head(contrast, placed.transform.cpu().double().numpy(), placed.fit, cover, embedding)

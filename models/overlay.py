@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from .alignment import FLAT
 from .grid import Grid, moved
 from .preview import AIR
-from .registration import Target, correlation, refine, scattered
+from .registration import Target, block_correlations, refine, scattered
 
 # A header's millimetres may be wrong, and a head may be an infant's. So resolution is also judged
 # against the scans' own size, with an adult's head at 2 mm for the measure.
@@ -59,7 +57,9 @@ def overlay(a: Grid, b: Grid, start: np.ndarray) -> Overlay | None:
     size_a, size_b = (int((tissue.values > 0.5).sum()) for tissue in (tissue_a, tissue_b))
     there = moved(target.points, transform[0])
     shifts = a.tensor(1.5 * step * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]))
-    by_block = _block_correlations(target, detail_b.sample(there + shifts[:, None]))
+    by_block = block_correlations(
+        target.points, target.values, detail_b.sample(there + shifts[:, None])
+    )
     return Overlay(
         np.linalg.inv(restretch) @ transform[0].cpu().double().numpy(),
         correlation=float(by_block[0].median()),
@@ -75,14 +75,3 @@ def _level(image: Grid, size: float, other_spacing: np.ndarray) -> tuple[Grid, G
     small = image.at_resolution(size, np.maximum(0.55 * size, 0.4 * other_spacing))
     tissue = small.holding((small.values > AIR).float()).filtered(size)
     return small.detail(1.5 * size, FLAT), tissue.holding((tissue.values > 0.8).float())
-
-
-def _block_correlations(target: Target, samples: Tensor) -> Tensor:
-    """(shifts, 27): a scanner table or a skull that two strangers share fills few of the blocks."""
-    order = torch.arange(len(target.points) // 27 * 27, device=samples.device)
-    for axis in range(3):
-        order = order.view(3**axis, -1)
-        order = order.gather(1, target.points[order, axis].argsort(dim=1, stable=True))
-    order = order.view(27, -1)
-    wanted, seen = target.values[order], samples[:, order]
-    return correlation(wanted - wanted.mean(1, keepdim=True), seen - seen.mean(2, keepdim=True))

@@ -22,7 +22,7 @@ def make_preview(volume: Volume) -> Preview:
     # Volumes are stored with x fastest, so the transpose is contiguous.
     grid = Grid(torch.from_numpy(np.ascontiguousarray(voxels.T)), extent[::-1])
     small = grid.at_resolution(step[::-1], VOXEL_BLUR * step[::-1]).values.numpy().T
-    return Preview(np.ascontiguousarray(_toned(small)), extent, np.array(voxels.shape))
+    return Preview(np.ascontiguousarray(tone(small)), extent, np.array(voxels.shape))
 
 
 def as_grid(preview: Preview, device: str) -> Grid:
@@ -30,7 +30,7 @@ def as_grid(preview: Preview, device: str) -> Grid:
     return Grid(torch.tensor(preview.voxels, device=device).float().div_(255), preview.extent)
 
 
-def _toned(values: np.ndarray) -> np.ndarray:
+def tone(values: np.ndarray) -> np.ndarray:
     """Spends the 8 bits on tissue, by equalising the foreground's histogram part of the way.
 
     Bright fat and bone then no longer drown soft tissue, and copies that were windowed or given

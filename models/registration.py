@@ -50,6 +50,19 @@ def correlation(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum(-1) / (a.square().sum(-1) * b.square().sum(-1)).sqrt().clamp(min=1e-9)
 
 
+def block_correlations(points: Tensor, wanted: Tensor, seen: Tensor) -> Tensor:
+    """(..., 27): in equally full blocks of the points.
+
+    What two strangers share, such as a scanner table, a skull or wide ventricles, fills few blocks.
+    """
+    order = torch.arange(len(points) // 27 * 27, device=points.device)
+    for axis in range(3):
+        order = order.view(3**axis, -1)
+        order = order.gather(1, points[order, axis].argsort(dim=1, stable=True))
+    wanted, seen = wanted[order.view(27, -1)], seen[..., order.view(27, -1)]
+    return correlation(wanted - wanted.mean(-1, keepdim=True), seen - seen.mean(-1, keepdim=True))
+
+
 def refine(
     target: Target, image: Grid, transforms: Tensor, steps: int, *, rigid: bool = False
 ) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ import torch
 
 from .grid import Grid
 from .registration import Target, scattered
+from .words import Contrast
 
 SHIPPED = Path(__file__).parent / "assets" / "template.npz"
 STEP_MM = 2.0
@@ -18,13 +19,14 @@ CENTRE_MNI = (0.0, -18.0, 10.0)
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """Left-right symmetric means, all on one grid in MNI152 space."""
+    """For one contrast: left-right symmetric means, all on one grid in MNI152 space."""
 
     brain: Grid  # 1 inside the brain
-    head: Grid  # tone, over whole heads
+    head: Grid  # tone, over whole T1 heads
     coarse: Grid  # local contrast at 8 mm
     medium: Grid  # at 4 mm
-    fine: Grid  # at 2 mm
+    fine: Grid  # at 2 mm, of T1 scans
+    translated: Grid  # at 2 mm, of this contrast's scans once made to look like T1
 
     @cached_property
     def surround(self) -> Grid:
@@ -56,21 +58,40 @@ class Template:
 
     @cached_property
     def mean_folds(self) -> torch.Tensor:
-        return self.fine.sample(self.fold_points)
+        return torch.stack([mean.sample(self.fold_points) for mean in (self.fine, self.translated)])
 
-    def save(self, path: Path) -> None:
-        """Stores the left halves, which say it all."""
-        grids = {field.name: getattr(self, field.name) for field in fields(self)}
-        halves = {name: g.values[: SHAPE[0] // 2].cpu().half().numpy() for name, g in grids.items()}
-        np.savez_compressed(path, **halves)
+
+Templates = dict[Contrast, Template]
+_BY_CONTRAST = ("coarse", "medium", "translated")
 
 
 def template_grid(values: torch.Tensor) -> Grid:
     return Grid(values.float(), STEP_MM * np.array(SHAPE))
 
 
+def save_templates(templates: Templates, path: Path) -> None:
+    """Stores the left halves, which say it all, in 8 bits."""
+    grids = {
+        _stored_name(c, f.name): getattr(t, f.name) for c, t in templates.items() for f in fields(t)
+    }
+    halves: dict = {name: grid.values[: SHAPE[0] // 2] for name, grid in grids.items()}
+    stored: dict = {
+        n: (h * _scale(n)).round().clamp(-127, 127).char().numpy() for n, h in halves.items()
+    }
+    np.savez_compressed(path, **stored)
+
+
 @cache
-def shipped_template(device: str) -> Template:
+def shipped_template(device: str, contrast: Contrast = Contrast.T1) -> Template:
+    names = [_stored_name(contrast, field.name) for field in fields(Template)]
     with np.load(SHIPPED) as stored:
-        halves = {name: torch.tensor(half, device=device) for name, half in stored.items()}
-    return Template(**{n: template_grid(torch.cat([h, h.flip(0)])) for n, h in halves.items()})
+        halves = [torch.tensor(stored[name], device=device) / _scale(name) for name in names]
+    return Template(*(template_grid(torch.cat([half, half.flip(0)])) for half in halves))
+
+
+def _stored_name(contrast: Contrast, part: str) -> str:
+    return f"{contrast} {part}" if part in _BY_CONTRAST else part
+
+
+def _scale(name: str) -> int:
+    return 127 if name in ("brain", "head") else 64

@@ -4,27 +4,28 @@ The cascade runs from cheap to dear: fold patterns in template space, agreement 
 transform, registration of the previews, and last the noise of the scans themselves.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import torch
 
 from .alterations import describe_copy, describe_orientation
 from .consensus import find_consensus
-from .embedding import fold_pattern
-from .fingerprint import Features, Preview
+from .fingerprint import mirrored
+from .folds import compare_folds
 from .grid import Grid
 from .noise import shared_noise
 from .overlay import Overlay, overlay
-from .preview import as_grid
 from .registration import correlation
-from .template import shipped_template
+from .side import Side
 from .volume import Volume, unpadded
-from .words import Kind, Route, Verdict
+from .words import ACROSS_CONTRASTS, Kind, Route, Verdict
 
 # Figures are from the train split.
+SAME_CONTRAST_COSINE = 0.3  # the index's gate is lower, for the sake of other contrasts
+LEAST_TO_REGISTER = 0.15
+SAME_FOLDS_ACROSS = 0.33  # once registered, strangers 0.035 ± 0.04; one person 0.48 or more
+LEAST_SHARED_BRAIN = 0.4
 SAME_FOLDS = 0.4  # strangers 0.01 ± 0.03; one person 0.66 or more
 LEAST_VOTES = 4  # strangers' bodies get none
 LEAST_VOTES_AGAINST_FOLDS = 40  # strangers' heads get up to 25
@@ -39,32 +40,6 @@ LEAST_SHARPNESS = 0.18  # smooth images of strangers correlate well, but stay un
 LEAST_SHARE = 0.2
 LEAST_VOXELS = 8000  # for a person; a copy also has its noise to show
 
-_MIRROR = np.diag([-1.0, 1, 1, 1])
-
-
-@dataclass(frozen=True)
-class Side:
-    """One of the two scans."""
-
-    features: Features
-    load_preview: Callable[[], Preview]  # most candidates are dismissed without it
-    load_original: Callable[[], Volume | None]  # None once its file is gone
-
-    @cached_property
-    def preview(self) -> Preview:
-        return self.load_preview()
-
-    @cached_property
-    def image(self) -> Grid:
-        return as_grid(self.preview, "cpu")
-
-    @cached_property
-    def folds(self) -> torch.Tensor | None:
-        if self.features.head is None:
-            return None
-        transform = self.image.tensor(self.features.head.transform)
-        return fold_pattern(self.image, transform, shipped_template("cpu"))
-
 
 @torch.inference_mode()
 def verify(a: Side, b: Side, routes: Collection[Route]) -> Verdict | None:
@@ -77,30 +52,49 @@ def verify(a: Side, b: Side, routes: Collection[Route]) -> Verdict | None:
         found = overlay(a.image, b.image, start)
         if found and (verdict := _judge(a, b, found, same_folds=same_folds)):
             return verdict
-    return None
+    return _across_contrasts(a, b) if Route.EMBEDDING in routes else None
 
 
-def fold_agreement(a: Side, b: Side) -> tuple[float, float] | None:
-    """Of two aligned heads where both were scanned: as they are, and with one mirrored."""
-    if a.folds is None or b.folds is None:
+def _across_contrasts(a: Side, b: Side) -> Verdict | None:
+    """The images cannot be compared, so the folds alone decide, once registered to each other."""
+    first, second = a.features.head, b.features.head
+    if not (first and second and a.features.anatomy and b.features.anatomy):
         return None
-    direct, mirror = (
-        float(correlation((a.folds * (other != 0)).flatten(), (other * (a.folds != 0)).flatten()))
-        for other in (b.folds, b.folds.flip(0))
+    if first.contrast is second.contrast or compare_folds(a, b).correlation < LEAST_TO_REGISTER:
+        return None
+    folds = compare_folds(a, b, register=True)
+    if (
+        folds.correlation < SAME_FOLDS_ACROSS
+        or folds.share < LEAST_SHARED_BRAIN
+        or _stretched(folds.transform)
+    ):
+        return None
+    contrasts = " and ".join(sorted((first.contrast, second.contrast), reverse=True))
+    words = [f"{ACROSS_CONTRASTS}, {contrasts} (correlation {folds.correlation:.2f})"]
+    evidence = "; ".join(words + describe_orientation(folds.transform[:3, :3])) + "."
+    return Verdict(
+        Kind.SAME_PERSON, round(folds.correlation, 3), evidence, folds.transform.tolist()
     )
-    return direct, mirror
+
+
+def _embeddings_agree(a: Side, b: Side, least: float) -> bool:
+    if not (a.features.head and b.features.head):
+        return False
+    mine, theirs = a.features.head.embedding, b.features.head.embedding
+    return max(mine @ theirs, mine @ mirrored(theirs)) >= least
+
+
+def _stretched(transform: np.ndarray) -> bool:
+    return np.abs(np.log(np.linalg.svd(transform[:3, :3])[1])).max() > MOST_STRETCH
 
 
 def _starts(a: Side, b: Side, routes: Collection[Route]) -> Iterator[tuple[np.ndarray, bool]]:
     """Rough transforms from `a` to `b` worth registering, with whether fold patterns back them."""
-    least_votes = LEAST_VOTES
-    if a.features.head and b.features.head:
-        least_votes = LEAST_VOTES_AGAINST_FOLDS
-        if Route.EMBEDDING in routes and (agreement := fold_agreement(a, b)):
-            flip = _MIRROR if agreement[1] > agreement[0] else np.eye(4)
-            if max(agreement) >= SAME_FOLDS:
-                back = np.linalg.inv(a.features.head.transform)
-                yield b.features.head.transform @ flip @ back, True
+    least_votes = LEAST_VOTES_AGAINST_FOLDS if a.features.head and b.features.head else LEAST_VOTES
+    if Route.EMBEDDING in routes and _embeddings_agree(a, b, SAME_CONTRAST_COSINE):
+        folds = compare_folds(a, b)
+        if folds.correlation >= SAME_FOLDS:
+            yield folds.transform, True
     if Route.KEYPOINTS in routes or Route.UIDS in routes:
         found = find_consensus(a.features.keypoints, b.features.keypoints)
         if _is_bare(b):
@@ -119,9 +113,7 @@ def _judge(a: Side, b: Side, found: Overlay, *, same_folds: bool) -> Verdict | N
     least = float(
         np.interp(found.resolution, list(LEAST_CORRELATION), list(LEAST_CORRELATION.values()))
     )
-    sizes = np.linalg.svd(found.transform[:3, :3])[1]
-    stretched = np.abs(np.log(sizes)).max() > MOST_STRETCH
-    least += -CREDIT_FOR_FOLDS if same_folds else COST_OF_STRETCH * stretched
+    least += -CREDIT_FOR_FOLDS if same_folds else COST_OF_STRETCH * _stretched(found.transform)
     if not (found.correlation >= min(least, LEAST_FOR_A_COPY) and found.share >= LEAST_SHARE):
         return None
     score, transform = round(found.correlation, 3), found.transform.tolist()

@@ -5,6 +5,9 @@ from enum import StrEnum
 
 import numpy as np
 
+# How the evidence begins where the score is that of folds, and not of the images.
+ACROSS_CONTRASTS = "Brain folds match across contrasts"
+
 
 class Kind(StrEnum):
     """What a pair is, most certain first."""
@@ -37,6 +40,14 @@ class Status(StrEnum):
     CHECKED = "checked"
     SKIPPED = "skipped"
     FAILED = "failed"
+
+
+class Contrast(StrEnum):
+    """Which template a head fits best. Series descriptions are not asked."""
+
+    T1 = "T1"  # with or without contrast agent
+    T2 = "T2"
+    FLAIR = "FLAIR"
 
 
 class Answer(StrEnum):

@@ -15,7 +15,7 @@ from dejascan.models.volume import Volume
 from dejascan.models.words import Route, Verdict
 
 if TYPE_CHECKING:
-    from dejascan.models.verification import Side
+    from dejascan.models.side import Side
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _side(scan: Stored) -> "Side":
     """A damaged file is made again from what it was made from."""
     from dejascan.models.measure import measure
     from dejascan.models.preview import make_preview
-    from dejascan.models.verification import Side
+    from dejascan.models.side import Side
 
     def preview() -> Preview:
         try:

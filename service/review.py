@@ -16,7 +16,7 @@ from dejascan.adapters.schema import (
     RecordRow,
     ScanRow,
 )
-from dejascan.models.words import Answer, Kind, Record
+from dejascan.models.words import ACROSS_CONTRASTS, Answer, Kind, Record
 
 from .accounts import ALL_DATASETS, Access
 from .cases import linked_cases, pairs_of
@@ -71,6 +71,7 @@ class PairView:
     a: ScanView | None
     b: ScanView | None
     pictured: bool
+    by_folds: bool  # the score compares brain folds, not the images
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,8 @@ def datasets(db: Session, access: Access) -> list[str]:
 def _pair_view(pair: PairRow, access: Access) -> PairView:
     a, b = (_scan_view(s) if access.sees(s.record.dataset) else None for s in (pair.a, pair.b))
     pictured = bool(a and b and pair.a.fingerprint and pair.b.fingerprint)
-    return PairView(pair.kind, pair.score, pair.evidence, a, b, pictured)
+    by_folds = pair.kind is Kind.MIXED_RECORD or pair.evidence.startswith(ACROSS_CONTRASTS)
+    return PairView(pair.kind, pair.score, pair.evidence, a, b, pictured, by_folds)
 
 
 def _scan_view(scan: ScanRow) -> ScanView:

@@ -133,7 +133,7 @@ class Check(Section):
     """How often new fingerprints are checked against the index."""
     include_derived: bool = False
     """Also check localizers, and reformats of a series that is present."""
-    least_cosine: float = Field(default=0.28, gt=0, le=1)
+    least_cosine: float = Field(default=0.18, gt=0, le=1)
     """Heads whose embeddings are this alike are compared."""
     least_score: float = Field(default=0, ge=0, le=1)
     """`same_person` pairs with a lower score are not flagged. At 0, all that verify are."""

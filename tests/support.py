@@ -15,7 +15,7 @@ from scipy import ndimage
 
 from dejascan.models.measure import measure
 from dejascan.models.preview import make_preview
-from dejascan.models.verification import Side
+from dejascan.models.side import Side
 from dejascan.models.volume import Volume
 from demo.heads import synthetic_head
 

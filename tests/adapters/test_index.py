@@ -1,12 +1,12 @@
 import numpy as np
 
 from dejascan.adapters.index import Entry, Index
-from dejascan.models.fingerprint import mirrored
+from dejascan.models.fingerprint import EMBEDDING_SIZE, mirrored
 from dejascan.models.words import Route
 
 
 def entry(number, rng):
-    embedding = rng.standard_normal(512).astype("<f4")
+    embedding = rng.standard_normal(EMBEDDING_SIZE).astype("<f4")
     ranks = rng.random((80, 64)).argsort().astype(np.uint8)
     return Entry(
         number, rng.bytes(512), (embedding / np.linalg.norm(embedding)).tobytes(), ranks.tobytes()

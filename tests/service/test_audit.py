@@ -275,7 +275,7 @@ def test_a_new_method_version_measures_again_and_keeps_the_cases(
     out = audited(listed := manifest(tmp_path, [("d", "1", head(1)), ("d", "2", head(1, 1))]))
     cases = table(out, "cases")
     with workspace.db() as db:
-        db.execute(update(FingerprintRow).values(version=0, embedding=bytes(2048)))
+        db.execute(update(FingerprintRow).values(version=0, embedding=bytes(4096)))
         db.commit()
         reads.clear()
         audited(listed)
