@@ -55,6 +55,16 @@ def verify(a: Side, b: Side, routes: Collection[Route]) -> Verdict | None:
     return _across_contrasts(a, b) if Route.EMBEDDING in routes else None
 
 
+@torch.inference_mode()
+def folds_and_threshold(a: Side, b: Side) -> tuple[float, float]:
+    """The correlation of two heads' folds as the verifier takes it, and what it must reach."""
+    assert a.features.head and b.features.head
+    across = a.features.head.contrast is not b.features.head.contrast
+    return compare_folds(
+        a, b, register=across
+    ).correlation, SAME_FOLDS_ACROSS if across else SAME_FOLDS
+
+
 def _across_contrasts(a: Side, b: Side) -> Verdict | None:
     """The images cannot be compared, so the folds alone decide, once registered to each other."""
     first, second = a.features.head, b.features.head

@@ -28,6 +28,8 @@ EXAMPLES = {
     "stow_tokens": '{ router = "file:/run/secrets/stow" }',
     "proxy_user_header": '"X-Remote-User"',
     "compare": '[["clinic", "trial"]]',
+    "encoder": '"/etc/dejascan/encoder.npz"',
+    "least_cosine": "0.18",
     "workers": "4",
     "by_issuer": '{ "ISSUER" = "clinic" }',
     "by_ae_title": '{ "SCANNER1" = "trial" }',

@@ -26,7 +26,7 @@ from dejascan.adapters.schema import (
     now,
 )
 from dejascan.adapters.workers import WorkerError, as_finished
-from dejascan.models.fingerprint import METHOD_VERSION, Features
+from dejascan.models.fingerprint import EMBEDDING_SIZE, Features
 from dejascan.models.words import Status
 
 from .matching import measure_preview
@@ -154,7 +154,7 @@ def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | No
 def _fill(
     workspace: Workspace, db: Session, row: ScanRow, source: SourceRow, scan: ReadScan
 ) -> None:
-    fingerprint = _fingerprint(db, scan)
+    fingerprint = _fingerprint(db, scan, workspace.method.version)
     slices = [list(astuple(piece)) for piece in scan.uids.Slices]
     original = _original(db, row, source, scan, slices)
     was = (row.record_id, row.sha256, row.fingerprint_id, row.slices, row.repeat_of)
@@ -196,12 +196,12 @@ def _original(
     )
 
 
-def _fingerprint(db: Session, scan: ReadScan) -> FingerprintRow | None:
+def _fingerprint(db: Session, scan: ReadScan, version: int) -> FingerprintRow | None:
     if not scan.fingerprint_key:
         return None
     row = db.scalar(select(FingerprintRow).filter_by(key=scan.fingerprint_key))
     if not row:
-        row = FingerprintRow(key=scan.fingerprint_key, code=scan.code, version=METHOD_VERSION)
+        row = FingerprintRow(key=scan.fingerprint_key, code=scan.code, version=version)
         db.add(row)
     if row.work is not Work.DONE:
         row.work = Work.WAITING
@@ -238,14 +238,16 @@ def remove_gone(db: Session, *which: ColumnElement[bool]) -> bool:
 def requeue_outdated(workspace: Workspace) -> None:
     """Fingerprints of another method version are measured again from their previews."""
     with workspace.db() as db:
-        outdated = select(FingerprintRow.id).where(FingerprintRow.version != METHOD_VERSION)
+        outdated = select(FingerprintRow.id).where(
+            FingerprintRow.version != workspace.method.version
+        )
         if db.scalar(select(func.count()).select_from(outdated.subquery())):
             checked = update(ScanRow).filter_by(status=Status.CHECKED)
             db.execute(
                 checked.where(ScanRow.fingerprint_id.in_(outdated)).values(status=Status.PENDING)
             )
-            again = update(FingerprintRow).where(FingerprintRow.version != METHOD_VERSION)
-            db.execute(again.values(work=Work.WAITING, version=METHOD_VERSION))
+            again = update(FingerprintRow).where(FingerprintRow.version != workspace.method.version)
+            db.execute(again.values(work=Work.WAITING, version=workspace.method.version))
             db.commit()
 
 
@@ -260,30 +262,41 @@ def measure_previews(
             return
         workers, device = on_device()
         jobs = (
-            (n, partial(measure_preview, workspace.fingerprints, key, device)) for n, key in waiting
+            (
+                n,
+                partial(
+                    measure_preview, workspace.fingerprints, key, device, workspace.method.encoder
+                ),
+            )
+            for n, key in waiting
         )
         for done, (row_id, outcome) in enumerate(as_finished(jobs, workers, AHEAD), 1):
             features = result_of(outcome)
             failed = isinstance(features, Exception)
             values = (
-                {"work": Work.FAILED, "problem": str(features)} if failed else _indexed(features)
+                {"work": Work.FAILED, "problem": str(features)} if failed else _indexed(*features)
             )
             db.execute(update(FingerprintRow).filter_by(id=row_id).values(values))
             db.commit()
             progress("Fingerprinting", done, len(waiting))
 
 
-def _indexed(features: Features) -> dict[str, Any]:
+def indexed_descriptors(features: Features) -> bytes:
+    strongest = features.keypoints.descriptors[:INDEXED_KEYPOINTS]
+    return (
+        strongest.tobytes() + features.bare_keypoints.descriptors[:INDEXED_BARE_KEYPOINTS].tobytes()
+    )
+
+
+def _indexed(features: Features, embedding: np.ndarray | None) -> dict[str, Any]:
     head = features.head
-    descriptors = [
-        features.keypoints.descriptors[:INDEXED_KEYPOINTS],
-        features.bare_keypoints.descriptors[:INDEXED_BARE_KEYPOINTS],
-    ]
     return {
         "work": Work.DONE,
         "problem": "",
-        "embedding": head and head.embedding.astype("<f4").tobytes(),
-        "descriptors": np.concatenate(descriptors).tobytes(),
+        "embedding": None
+        if embedding is None
+        else np.pad(embedding, (0, EMBEDDING_SIZE - len(embedding))).astype("<f4").tobytes(),
+        "descriptors": indexed_descriptors(features),
         "keypoints": len(features.keypoints),
         "head_fit": head and head.fit,
         "well_measured": bool(head and head.well_measured and features.anatomy),

@@ -1,10 +1,12 @@
 """A worker's jobs on fingerprints. They import torch as they run, so the coordinator need not."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.fingerprint_store import FingerprintStore
@@ -37,12 +39,39 @@ def find_device(wanted: str) -> str | None:
     return None if wanted == "cuda" else "cpu"
 
 
-def measure_preview(store: FingerprintStore, key: str, device: str) -> Features:
+def measure_preview(
+    store: FingerprintStore, key: str, device: str, encoder: Path | None
+) -> tuple[Features, np.ndarray | None]:
+    """Also gives the embedding to index, if it is a head."""
+    from dejascan.models.encoder import load_encoder
     from dejascan.models.measure import measure
+    from dejascan.models.preview import as_grid
 
-    features = measure(store.preview(key), device)
+    features = measure(preview := store.preview(key), device)
     store.save_features(key, features)
-    return features
+    if not (features.head and encoder):
+        return features, features.head.embedding if features.head else None
+    image = as_grid(preview, device)
+    return features, load_encoder(encoder, device).encode(
+        image, image.tensor(features.head.transform)
+    ).cpu().numpy()
+
+
+def encodings(scan: Stored, encoders: Sequence[Path]) -> list[np.ndarray]:
+    """A head's default embedding, its central slices, and its embedding by each encoder."""
+    from dejascan.models.encoder import load_encoder, slab, slab_box
+
+    side = _side(scan)
+    assert side.features.head
+    placed = side.image, side.image.tensor(side.features.head.transform)
+    trained = [load_encoder(path, "cpu").encode(*placed).numpy() for path in encoders]
+    return [side.features.head.embedding, slab(*placed, slab_box(2)).flatten().numpy(), *trained]
+
+
+def fold_margin(a: Stored, b: Stored) -> tuple[float, float]:
+    from dejascan.models.verification import folds_and_threshold
+
+    return folds_and_threshold(_side(a), _side(b))
 
 
 def compare(a: Stored, b: Stored, routes: Collection[Route]) -> Verdict | None:

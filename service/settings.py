@@ -133,8 +133,12 @@ class Check(Section):
     """How often new fingerprints are checked against the index."""
     include_derived: bool = False
     """Also check localizers, and reformats of a series that is present."""
-    least_cosine: float = Field(default=0.18, gt=0, le=1)
-    """Heads whose embeddings are this alike are compared."""
+    encoder: FilePath | None = None
+    """Weights from `dejascan train`, to search heads with instead of their fold patterns. It knows
+    T1 only. A change measures all previews again."""
+    least_cosine: float | None = Field(default=None, gt=0, le=1)
+    """Heads whose embeddings are this alike are compared. By default 0.18, or what was stored with
+    the encoder."""
     least_score: float = Field(default=0, ge=0, le=1)
     """`same_person` pairs with a lower score are not flagged. At 0, all that verify are."""
     compare: list[list[str]] = []

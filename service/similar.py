@@ -58,7 +58,7 @@ class Searcher:
         found = self._index.search(
             [entry for _, entry in searched],
             [_only_in_record(db, scan) for scan, _ in searched],
-            self._workspace.settings.check.least_cosine,
+            self._workspace.method.least_cosine,
         )
         inquiries = [
             _inquire(scan, neighbours, scans_of, findings)

@@ -47,6 +47,15 @@ def counted(counts: dict) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
 
 
+def show_table(title: str, columns: list[str], rows: list[list[object]]) -> None:
+    lines = [[str(cell) for cell in row] for row in (columns, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    say(title)
+    for line in lines:
+        say("  " + "  ".join(map(str.ljust, line, widths)).rstrip())
+    say("")
+
+
 def show_summary(summary: "Summary") -> None:
     say(f"Scans:  {counted(summary.statuses)}")
     for (status, reason), count in summary.reasons.most_common(SHOWN_REASONS):

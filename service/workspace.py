@@ -1,6 +1,7 @@
 """The folder with one installation's state."""
 
 import secrets
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,6 +16,7 @@ from dejascan.adapters.schema import RunRow
 from dejascan.adapters.spool import Spool
 
 from .config_file import load_settings
+from .encoders import Method, method_of
 
 CONFIG_NAME = "dejascan.toml"
 DATABASE_NAME = "dejascan.sqlite"
@@ -50,6 +52,10 @@ class Workspace:
         except DatabaseError as error:
             raise UserError(f"The database of {folder} cannot be opened: {error.orig}.") from error
         self.forgotten = Forgotten(self.folder / "forgotten", self.id)
+
+    @cached_property
+    def method(self) -> Method:
+        return method_of(self.settings.check)
 
     def step(self) -> FileLock:
         """Held through each step of the pipeline, and by commands that must fall between steps."""

@@ -7,7 +7,7 @@ import typer
 
 from dejascan.adapters.errors import UserError
 
-from . import checking, operating, research, users
+from . import checking, learning, operating, research, users
 
 app = typer.Typer(
     help="Finds one scan stored twice, one person under two IDs, and two people under one ID.",
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (checking, research, operating):
+for part in (checking, research, learning, operating):
     app.add_typer(part.commands)
 app.add_typer(users.commands, name="user")
 

@@ -1,21 +1,18 @@
 """The three doors into the pipeline, and its reports."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..terminal import progress_bars, say, show_summary
-from .options import Config, Folder, opened
+from .options import Config, Folder, Sources, opened
 
 commands = typer.Typer()
 
 
 @commands.command()
 def audit(
-    sources: Annotated[
-        list[Path], typer.Argument(help="Folders of DICOM or NIfTI, BIDS roots, or manifest CSVs.")
-    ],
+    sources: Sources,
     workspace: Folder,
     config: Config = None,
     include: Annotated[

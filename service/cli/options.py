@@ -21,6 +21,9 @@ Config = Annotated[
         help="A TOML file of settings, if not the workspace's dejascan.toml.",
     ),
 ]
+Sources = Annotated[
+    list[Path], typer.Argument(help="Folders of DICOM or NIfTI, BIDS roots, or manifest CSVs.")
+]
 
 
 def opened(folder: Path, config: Path | None, *, create: bool = False) -> "Workspace":

@@ -55,7 +55,9 @@ def test_the_command_finds_each_kind_and_keeps_the_workspace_private(tmp_path):
     ]
     assert "10 checked" in done.stdout
     assert [(g["dataset"], g["subject"]) for g in table(out, "groups")] == [("a", "1"), ("b", "2")]
-    assert json.loads((out / "runs" / "0001.json").read_text())["settings"]["check"]["least_cosine"]
+    assert json.loads((out / "runs" / "0001.json").read_text())["settings"]["check"][
+        "every_seconds"
+    ]
     assert not any(
         stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (out, *out.glob("report/*"))
     )
