@@ -1,9 +1,11 @@
 """Opens the database, bringing its tables up to date first."""
 
 import sqlite3
+from functools import partial
 from pathlib import Path
 
-from sqlalchemy import Engine, create_engine, event, inspect, text
+from sqlalchemy import URL, Engine, create_engine, event, inspect, text
+from sqlalchemy.exc import ArgumentError
 from sqlalchemy.orm import Session
 
 from .errors import UserError
@@ -11,13 +13,38 @@ from .schema import FactRow
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 120
+NETWORK_FILE_SYSTEMS = {
+    "nfs",
+    "nfs4",
+    "cifs",
+    "smb3",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "panfs",
+    "wekafs",
+    "9p",
+    "fuse.glusterfs",
+    "fuse.sshfs",
+}
+_MOUNTS = Path("/proc/self/mounts")
 CASES_STALE = "cases stale"  # a fact, set while pairs may have changed since they were gathered
 
 
-def open_database(url: str) -> Engine:
-    engine = create_engine(url, hide_parameters=True)  # parameters hold patient IDs
-    if engine.dialect.name == "sqlite":
-        event.listen(engine, "connect", _configure_sqlite)
+def open_database(place: Path | str) -> Engine:
+    """An SQLite file, or a URL."""
+    try:
+        url = URL.create("sqlite", database=str(place)) if isinstance(place, Path) else place
+        engine = create_engine(url, hide_parameters=True, max_overflow=-1)  # parameters hold IDs
+    except (ArgumentError, ImportError, ValueError) as error:
+        raise UserError(
+            "storage.database needs the postgresql extra, and a postgresql+psycopg:// URL."
+        ) from error
+    if isinstance(place, Path):
+        # A write-ahead log needs memory that all processes share, which hosts on a network do not.
+        journal = "DELETE" if file_system(place, _MOUNTS) in NETWORK_FILE_SYSTEMS else "WAL"
+        event.listen(engine, "connect", partial(_configure_sqlite, journal))
     known = sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
     with engine.begin() as connection:
         stored = None
@@ -36,9 +63,18 @@ def open_database(url: str) -> Engine:
     return engine
 
 
-def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
+def file_system(path: Path, mounts: Path) -> str:
+    """The type of the innermost mount that holds the path; nothing where Linux's list is absent."""
+    lines = mounts.read_text(errors="replace").splitlines() if mounts.exists() else []
+    types = {
+        Path(point.replace("\\040", " ")): kind for _, point, kind, *_ in map(str.split, lines)
+    }
+    return next((types[parent] for parent in path.resolve().parents if parent in types), "")
+
+
+def _configure_sqlite(journal: str, connection: sqlite3.Connection, _: object) -> None:
     connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
-    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute(f"PRAGMA journal_mode = {journal}")
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA secure_delete = ON")

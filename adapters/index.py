@@ -17,7 +17,8 @@ KEYPOINT_NEIGHBOURS = 30  # as in 3D SIFT-Rank
 NEAREST_FLOOR, FARTHEST_MATCH = 1500, 6000
 LEAST_JACCARD = 0.004
 EXHAUSTIVE_KEYPOINTS = 4000  # above this many, search only the nearest cells
-CELLS_SEARCHED = 8
+EXHAUSTIVE_CELLS = 2000  # and above this many cells, find those by a graph
+CELLS_SEARCHED = 6
 
 Neighbours = list[tuple[int, float]]  # fingerprint IDs with their scores, best first
 
@@ -91,8 +92,8 @@ class _KeypointIndex:
             self._index.add_with_ids(batch.astype(np.float32), owners)
 
     def _divided(self, total: int) -> faiss.IndexIVF:
-        cells = int(2 * total**0.5)
-        stride = max(1, total // (40 * cells))
+        cells = int(3 * total**0.5)
+        stride = max(1, total // (20 * cells))
         sample = np.concatenate([batch[::stride] for batch, _ in self._batches])
         means = faiss.Kmeans(DESCRIPTOR_SIZE, cells, niter=4, min_points_per_centroid=1)
         means.train(sample.astype(np.float32))
@@ -100,7 +101,10 @@ class _KeypointIndex:
 
     @staticmethod
     def _empty(centres: np.ndarray) -> faiss.IndexIVF:
-        cells = faiss.IndexFlatL2(DESCRIPTOR_SIZE)
+        many = len(centres) > EXHAUSTIVE_CELLS
+        cells = (
+            faiss.IndexHNSWFlat(DESCRIPTOR_SIZE, 16) if many else faiss.IndexFlatL2(DESCRIPTOR_SIZE)
+        )
         cells.add(centres)
         as_bytes = faiss.ScalarQuantizer.QT_8bit_direct
         index = faiss.IndexIVFScalarQuantizer(

@@ -4,7 +4,16 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, Enum, ForeignKey, MetaData, UniqueConstraint
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Enum,
+    ForeignKey,
+    MetaData,
+    String,
+    TypeDecorator,
+    UniqueConstraint,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from dejascan.models.words import Answer, Kind, Record, Status
@@ -40,6 +49,15 @@ class Finding(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
+class Text(TypeDecorator):
+    """Takes what databases refuse: NUL, and file names that are not UTF-8."""
+
+    impl, cache_ok = String, True
+
+    def process_bind_param(self, value: str | None, dialect: object) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", "")
+
+
 class Row(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -50,6 +68,7 @@ class Row(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar = {
+        str: Text,
         dict[str, Any]: JSON(none_as_null=True),
         list[Any]: JSON(none_as_null=True),
         StrEnum: Enum(
@@ -132,6 +151,7 @@ class FingerprintRow(Row):
     version: Mapped[int]
     code: Mapped[bytes] = mapped_column(deferred=True)
     embedding: Mapped[bytes | None] = mapped_column(deferred=True)
+    encoded: Mapped[bytes | None] = mapped_column(deferred=True)  # by a site's own encoder
     descriptors: Mapped[bytes] = mapped_column(default=b"", deferred=True)
     keypoints: Mapped[int] = mapped_column(default=0)
     head_fit: Mapped[float | None]

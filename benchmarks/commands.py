@@ -1,4 +1,4 @@
-"""Whole commands on 1 mm heads, beside the floor and, where antspyx is installed, HAPPEN's steps."""
+"""Whole commands on 1 mm heads, beside the floor and, with antspyx, HAPPEN's steps."""
 
 import hashlib
 import importlib.util
@@ -27,19 +27,38 @@ def main(scratch: Path) -> None:
     (data := scratch / "data").mkdir()
     for number in range(HEADS):
         head = scanner_sized_head(number)
-        nib.save(nib.Nifti1Image(head.voxels.astype(np.int16), np.diag([*head.spacing, 1])), data / f"{number}.nii.gz")
+        nib.save(
+            nib.Nifti1Image(head.voxels.astype(np.int16), np.diag([*head.spacing, 1])),
+            data / f"{number}.nii.gz",
+        )
     files, out = sorted(data.iterdir()), scratch / "workspace"
     one_core = ("taskset", "-c", min(os.sched_getaffinity(0)))
-    floor = seconds(lambda: [hashlib.sha256(np.asarray(nib.load(f).dataobj).T.copy()) for f in files])
+    floor = seconds(
+        lambda: [hashlib.sha256(np.asarray(nib.load(f).dataobj).T.copy()) for f in files]
+    )
     rows = [
         ("Reading and hashing a head, one core", floor / HEADS),
-        ("`audit`, a head, one core", seconds(lambda: run(*one_core, *DEJASCAN, "audit", data, "-w", out)) / HEADS),
-        ("`audit`, a head, all cores", seconds(lambda: run(*DEJASCAN, "audit", data, "-w", scratch / "second")) / HEADS),
+        (
+            "`audit`, a head, one core",
+            seconds(lambda: run(*one_core, *DEJASCAN, "audit", data, "-w", out)) / HEADS,
+        ),
+        (
+            "`audit`, a head, all cores",
+            seconds(lambda: run(*DEJASCAN, "audit", data, "-w", scratch / "second")) / HEADS,
+        ),
     ]
     ants = os.environ.get("ANTS_PYTHON") or (importlib.util.find_spec("ants") and sys.executable)
-    for name, kind in (("N4 and rigid registration", "Rigid"), ("`QuickRigid` alone", "QuickRigid")):
+    for name, kind in (
+        ("N4 and rigid registration", "Rigid"),
+        ("`QuickRigid` alone", "QuickRigid"),
+    ):
         if ants:
-            rows.append((f"antspyx, {name}, one core", seconds(partial(run, *one_core, ants, "-c", _ANTS, kind, *files[:2]))))
+            rows.append(
+                (
+                    f"antspyx, {name}, one core",
+                    seconds(partial(run, *one_core, ants, "-c", _ANTS, kind, *files[:2])),
+                )
+            )
     rows += [
         ("`--help`", seconds(lambda: run(*DEJASCAN, "--help"), 5)),
         ("`status`", seconds(lambda: run(*DEJASCAN, "status", "-w", out), 5)),
@@ -53,7 +72,9 @@ def main(scratch: Path) -> None:
 def _again(folder: Path) -> float:
     """The files are tiny, as a second run opens none of them."""
     (folder / "data").mkdir(parents=True)
-    for number, voxels in enumerate(np.random.default_rng(0).random((UNCHANGED, 6, 6, 2), np.float32)):
+    for number, voxels in enumerate(
+        np.random.default_rng(0).random((UNCHANGED, 6, 6, 2), np.float32)
+    ):
         nib.save(nib.Nifti1Image(voxels, np.eye(4)), folder / "data" / f"{number}.nii")
     audit = partial(run, *DEJASCAN, "audit", folder / "data", "-w", folder / "workspace")
     audit()

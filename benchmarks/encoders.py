@@ -1,4 +1,4 @@
-"""The default, a HAPPEN-style encoder trained on the `train` split, PCA and keypoints, on test people."""
+"""The default, a HAPPEN-style encoder trained here, PCA and keypoints, on the test people."""
 
 from pathlib import Path
 

@@ -16,7 +16,6 @@ from dejascan.adapters.nifti import read_nifti
 from dejascan.models.fingerprint import EMBEDDING_SIZE
 from dejascan.models.measure import measure
 from dejascan.models.preview import make_preview
-from dejascan.models.words import Route
 from dejascan.service.check import BATCH
 from dejascan.service.encoders import FOLDS_LEAST_COSINE
 from dejascan.service.ingest import INDEXED_KEYPOINTS
@@ -39,17 +38,29 @@ def main(scratch: Path) -> None:
 
     def search(queries: list[Entry]) -> list[dict]:
         batches = (queries[start : start + BATCH] for start in range(0, len(queries), BATCH))
-        return [n for b in batches for n in index.search(b, [{e.id} for e in b], FOLDS_LEAST_COSINE)]
+        return [
+            n for b in batches for n in index.search(b, [{e.id} for e in b], FOLDS_LEAST_COSINE)
+        ]
 
     searching = seconds(lambda: search(entries[:QUERIES])) / QUERIES
-    everything = np.frombuffer(b"".join(e.descriptors for e in entries), np.uint8).reshape(-1, 64).astype(np.float32)
+    everything = (
+        np.frombuffer(b"".join(e.descriptors for e in entries), np.uint8)
+        .reshape(-1, 64)
+        .astype(np.float32)
+    )
     some = everything[: 5 * INDEXED_KEYPOINTS]
     rows: list[tuple[str, object]] = [
         ("Building the index, s", building),
         ("One scan against all, s", seconds(lambda: search(planted[:1]), 5)),
         (f"All against all, from {QUERIES:,} queries, s", searching * count),
-        ("The same for keypoints alone, exhaustively, s", seconds(lambda: faiss.knn(some, everything, 30)) / 5 * count),
-        ("Peak memory, with the exhaustive search's, GB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6),
+        (
+            "The same for keypoints alone, exhaustively, s",
+            seconds(lambda: faiss.knn(some, everything, 30)) / 5 * count,
+        ),
+        (
+            "Peak memory, with the exhaustive search's, GB",
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+        ),
     ]
     neighbours = search(planted)
     for route, tries in MOST_STRANGERS.items():
@@ -68,13 +79,19 @@ def _unit(vector: np.ndarray) -> bytes:
 
 def _stranger(number: int, real: np.ndarray, rng: np.random.Generator) -> Entry:
     descriptors = _disturbed(rng.choice(real, INDEXED_KEYPOINTS), 6, rng)
-    return Entry(number, rng.bytes(512), _unit(rng.standard_normal(EMBEDDING_SIZE)), descriptors.tobytes())
+    return Entry(
+        number, rng.bytes(512), _unit(rng.standard_normal(EMBEDDING_SIZE)), descriptors.tobytes()
+    )
 
 
 def _match(number: int, of: Entry, real: np.ndarray, rng: np.random.Generator) -> Entry:
     """As weak as real ones: a third of the keypoints recur, cosine 0.4, and 60 bits differ."""
     other = _stranger(number, real, rng)
-    kept = _disturbed(np.frombuffer(of.descriptors, np.uint8).reshape(-1, 64)[:50], 4, rng).tobytes()
+    kept = _disturbed(
+        np.frombuffer(of.descriptors, np.uint8).reshape(-1, 64)[:50], 4, rng
+    ).tobytes()
     own, new = (np.frombuffer(entry.embedding or b"", "<f4") for entry in (of, other))
     code = np.frombuffer(of.code, np.uint8) ^ np.packbits(rng.permutation(4096) < 60)
-    return Entry(number, code.tobytes(), _unit(0.4 * own + 0.92 * new), kept + other.descriptors[len(kept) :])
+    return Entry(
+        number, code.tobytes(), _unit(0.4 * own + 0.92 * new), kept + other.descriptors[len(kept) :]
+    )

@@ -18,7 +18,7 @@ OUTPUT_SIZE = 512
 
 @dataclass(frozen=True)
 class Shape:
-    step_mm: float
+    step_mm: float  # 2 at most: oneDNN gives NaN gradients where a stride meets a single slice
     width: int
     blocks: int  # in each of four stages
 

@@ -71,6 +71,15 @@ class Features:
     anatomy: bool  # false for phantoms, masks and test patterns
 
 
+@dataclass(frozen=True)
+class FoldMargin:
+    """How two heads stand in the verifier's test of their folds."""
+
+    correlation: float
+    threshold: float
+    shape_passes: bool
+
+
 def mirrored(embedding: np.ndarray) -> np.ndarray:
     """The embedding of the same head with left and right swapped."""
     return embedding * np.repeat(np.array([1, -1], np.float32), EMBEDDING_SIZE // 2)

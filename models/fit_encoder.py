@@ -97,12 +97,13 @@ def fit_encoder(
 
 def _views(subject: Subject, box: Grid, rng: np.random.Generator) -> list[Tensor]:
     scans = [subject[n]() for n in rng.permutation(len(subject))[:MOST_PLAIN_VIEWS]]
-    views = [slab(*scan, box) for scan in scans]
-    return views + [_augmented(*scans[n % len(scans)], box, rng) for n in range(VIEWS - len(scans))]
+    views = [slab(image, placed, box) for image, placed in scans]
+    return views + [_augmented(scans[n % len(scans)], box, rng) for n in range(VIEWS - len(scans))]
 
 
-def _augmented(image: Grid, transform: Tensor, box: Grid, rng: np.random.Generator) -> Tensor:
+def _augmented(scan: Aligned, box: Grid, rng: np.random.Generator) -> Tensor:
     """A slightly other alignment, slice thickness, contrast curve, shading and noise."""
+    image, transform = scan
     jitter = np.eye(4)
     jitter[:3, :3] = Rotation.from_rotvec(rng.normal(0, 0.01, 3)).as_matrix() * rng.normal(
         1, 0.01, 3

@@ -96,7 +96,7 @@ def _patch(example: Example, places: np.ndarray, rng: np.random.Generator) -> li
     low = (places[rng.integers(len(places))] - SIDE // 2).clip(
         0, np.array(example.brain.shape) - SIDE
     )
-    box = (..., *(slice(start, start + SIDE) for start in low))
+    box: tuple = (..., *(slice(start, start + SIDE) for start in low))
     flips = [axis for axis in (-3, -2, -1) if rng.random() < 0.5]
     return [part[box].flip(flips) for part in (example.given, example.wanted, example.brain)]
 

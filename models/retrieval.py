@@ -1,4 +1,4 @@
-"""How well scores find a scan's own person, and how often strangers will pass in a large archive."""
+"""How well scores find a scan's own person, and how often strangers pass in a large archive."""
 
 from dataclasses import dataclass
 
@@ -57,9 +57,9 @@ def wilson_interval(found: int, count: int) -> tuple[float, float]:
 
 
 def tail_chance(scores: np.ndarray, threshold: float, tail: str) -> np.ndarray:
-    """The chance that a stranger's correlation reaches `threshold`, then its 95% bootstrap interval.
+    """The chance that a stranger reaches `threshold`, then its 95% bootstrap interval.
 
-    A `normal` tail is the hopeful guess, and an `exponential` one beyond the top tenth the wary one.
+    A `normal` tail is the hopeful guess; an `exponential` one beyond the top tenth, the wary one.
     """
     resampled = np.vstack(
         [scores, np.random.default_rng(0).choice(scores, (RESAMPLINGS, len(scores)))]

@@ -16,7 +16,7 @@ WIDTH = 12
 
 
 def translator() -> nn.Sequential:
-    """Sees 15 mm around each voxel: enough to tell tissues apart, and too little to know a person."""
+    """Sees 15 mm: enough to tell tissues apart, and too little to know a person."""
     return nn.Sequential(
         nn.Conv3d(3, WIDTH, 3, padding=1),
         nn.ReLU(),

@@ -11,7 +11,7 @@ import torch
 
 from .alterations import describe_copy, describe_orientation
 from .consensus import find_consensus
-from .fingerprint import mirrored
+from .fingerprint import FoldMargin, mirrored
 from .folds import compare_folds
 from .grid import Grid
 from .noise import shared_noise
@@ -25,6 +25,7 @@ from .words import ACROSS_CONTRASTS, Kind, Route, Verdict
 SAME_CONTRAST_COSINE = 0.3  # the index's gate is lower, for the sake of other contrasts
 LEAST_TO_REGISTER = 0.15
 SAME_FOLDS_ACROSS = 0.33  # once registered, strangers 0.035 ± 0.04; one person 0.48 or more
+MOST_STRETCH_ACROSS = 0.04  # strangers need 0.12 ± 0.04, and one person at most 0.02
 LEAST_SHARED_BRAIN = 0.4
 SAME_FOLDS = 0.4  # strangers 0.01 ± 0.03; one person 0.66 or more
 LEAST_VOTES = 4  # strangers' bodies get none
@@ -56,13 +57,14 @@ def verify(a: Side, b: Side, routes: Collection[Route]) -> Verdict | None:
 
 
 @torch.inference_mode()
-def folds_and_threshold(a: Side, b: Side) -> tuple[float, float]:
-    """The correlation of two heads' folds as the verifier takes it, and what it must reach."""
+def fold_margin(a: Side, b: Side) -> FoldMargin:
     assert a.features.head and b.features.head
-    across = a.features.head.contrast is not b.features.head.contrast
-    return compare_folds(
-        a, b, register=across
-    ).correlation, SAME_FOLDS_ACROSS if across else SAME_FOLDS
+    if a.features.head.contrast is b.features.head.contrast:
+        return FoldMargin(compare_folds(a, b).correlation, SAME_FOLDS, shape_passes=True)
+    folds = compare_folds(a, b, register=True)
+    return FoldMargin(
+        folds.correlation, SAME_FOLDS_ACROSS, _stretch(folds.transform) <= MOST_STRETCH_ACROSS
+    )
 
 
 def _across_contrasts(a: Side, b: Side) -> Verdict | None:
@@ -76,7 +78,7 @@ def _across_contrasts(a: Side, b: Side) -> Verdict | None:
     if (
         folds.correlation < SAME_FOLDS_ACROSS
         or folds.share < LEAST_SHARED_BRAIN
-        or _stretched(folds.transform)
+        or _stretch(folds.transform) > MOST_STRETCH_ACROSS
     ):
         return None
     contrasts = " and ".join(sorted((first.contrast, second.contrast), reverse=True))
@@ -94,8 +96,8 @@ def _embeddings_agree(a: Side, b: Side, least: float) -> bool:
     return max(mine @ theirs, mine @ mirrored(theirs)) >= least
 
 
-def _stretched(transform: np.ndarray) -> bool:
-    return np.abs(np.log(np.linalg.svd(transform[:3, :3])[1])).max() > MOST_STRETCH
+def _stretch(transform: np.ndarray) -> float:
+    return float(np.abs(np.log(np.linalg.svd(transform[:3, :3])[1])).max())
 
 
 def _starts(a: Side, b: Side, routes: Collection[Route]) -> Iterator[tuple[np.ndarray, bool]]:
@@ -123,7 +125,11 @@ def _judge(a: Side, b: Side, found: Overlay, *, same_folds: bool) -> Verdict | N
     least = float(
         np.interp(found.resolution, list(LEAST_CORRELATION), list(LEAST_CORRELATION.values()))
     )
-    least += -CREDIT_FOR_FOLDS if same_folds else COST_OF_STRETCH * _stretched(found.transform)
+    least += (
+        -CREDIT_FOR_FOLDS
+        if same_folds
+        else COST_OF_STRETCH * (_stretch(found.transform) > MOST_STRETCH)
+    )
     if not (found.correlation >= min(least, LEAST_FOR_A_COPY) and found.share >= LEAST_SHARE):
         return None
     score, transform = round(found.correlation, 3), found.transform.tolist()

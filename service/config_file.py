@@ -30,6 +30,8 @@ EXAMPLES = {
     "compare": '[["clinic", "trial"]]',
     "encoder": '"/etc/dejascan/encoder.npz"',
     "least_cosine": "0.18",
+    "scheduler": '"tcp://127.0.0.1:8786"',
+    "database": '"postgresql+psycopg://dejascan@localhost/dejascan"',
     "workers": "4",
     "by_issuer": '{ "ISSUER" = "clinic" }',
     "by_ae_title": '{ "SCANNER1" = "trial" }',

@@ -1,4 +1,4 @@
-"""`dejascan evaluate`: how matching does on a site's own heads. One record is taken for one person."""
+"""`dejascan evaluate`: how matching does on a site's own heads, taking a record for a person."""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
@@ -14,6 +14,7 @@ from dejascan.adapters.index import Entry, Index
 from dejascan.adapters.tables import read_table
 from dejascan.adapters.workers import as_finished
 from dejascan.models import retrieval
+from dejascan.models.fingerprint import FoldMargin
 from dejascan.models.words import Kind, Record, Route
 
 from . import matching
@@ -25,7 +26,7 @@ from .progress import Progress
 from .workspace import Workspace
 
 MOST_SCANS = 4000  # every pair of them is scored
-MOST_VERIFIED = 400  # pairs of one person, and pairs of strangers
+MOST_VERIFIED, MOST_STRANGERS = 400, 1200  # pairs
 FEWEST_STRANGERS = 50  # to fit a tail to
 ARCHIVE_SIZES = (100_000, 5_000_000)
 SCORE_THRESHOLDS = (0, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
@@ -88,7 +89,10 @@ def evaluate(
     }
 
     rng = np.random.default_rng(0)
-    own, strangers = (rng.permutation(pairs)[:MOST_VERIFIED] for pairs in (own, strangers))
+    own, strangers = (
+        rng.permutation(own)[:MOST_VERIFIED],
+        strangers[np.sort(rng.permutation(len(strangers))[:MOST_STRANGERS])],
+    )
     verdicts = each(
         "Verifying",
         (partial(matching.compare, heads[a].scan, heads[b].scan, list(Route)) for a, b in own),
@@ -150,25 +154,20 @@ def _at_threshold(least: float, verdicts: list, linkage: Linkage) -> tuple[float
     return least, sum(map(passes, verdicts)), cases
 
 
-def _false_cases(margins: list[tuple[float, float]]) -> dict[tuple[str, int], np.ndarray]:
-    """Counts every stranger whose folds would pass, though later tests turn most of those away."""
-    scores, thresholds = np.transpose(margins)
-    by_kind = []  # pairs within a contrast and across contrasts have thresholds of their own
-    for least in set(thresholds):
-        own = scores[thresholds == least]
-        by_kind.append((own if len(own) >= FEWEST_STRANGERS else scores, least, len(own)))
-    chances = {
-        tail: np.average(
-            [retrieval.tail_chance(own, least, tail) for own, least, _ in by_kind],
-            0,
-            [n for *_, n in by_kind],
+def _false_cases(margins: list[FoldMargin]) -> dict[tuple[str, int], np.ndarray]:
+    """Within a contrast this leaves out the test of the images, and so errs on the high side."""
+    chances = dict.fromkeys(("normal", "exponential"), np.zeros(3))
+    for threshold in {margin.threshold for margin in margins}:
+        own = [margin for margin in margins if margin.threshold == threshold]
+        scores = np.array(
+            [m.correlation for m in (own if len(own) >= FEWEST_STRANGERS else margins)]
         )
-        for tail in ("normal", "exponential")
-    }
+        share = len(own) / len(margins) * (sum(m.shape_passes for m in own) + 1) / (len(own) + 1)
+        chances = {
+            t: c + share * retrieval.tail_chance(scores, threshold, t) for t, c in chances.items()
+        }
     return {
-        (tail, n): chance * n * (n - 1) / 2
-        for n in ARCHIVE_SIZES
-        for tail, chance in chances.items()
+        (t, n): chance * n * (n - 1) / 2 for n in ARCHIVE_SIZES for t, chance in chances.items()
     }
 
 

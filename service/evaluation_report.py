@@ -36,14 +36,14 @@ def tables(found: Evaluation) -> dict[str, Table]:
             ],
         ),
         "thresholds": (
-            "check.least_score: one person's pairs that it keeps, and cases to review in this workspace",
+            "check.least_score: one person's pairs that it keeps, and cases to review here",
             ["least_score", "pairs_kept", "of", "cases"],
             [[least, kept, found.verified, cases] for least, kept, cases in found.thresholds],
         ),
     }
     if found.false_cases:
         made["false_cases"] = (
-            f"False cases among heads, extrapolated from {found.sampled_strangers} pairs of strangers, with 95% intervals",
+            f"False cases, extrapolated from {found.sampled_strangers} pairs, with 95% intervals",
             ["scans", "tail", "estimate", "low", "high"],
             [
                 [size, tail, *(float(f"{v:.2g}") for v in values)]

@@ -57,6 +57,6 @@ class Findings:
 
 def stored(workspace: Workspace, scan: ScanRow) -> Stored:
     assert scan.fingerprint and scan.sha256
-    original = scan.source.label if scan.source.format is Format.NIFTI else scan.nifti
+    original = scan.source.files[0] if scan.source.format is Format.NIFTI else scan.nifti
     path = workspace.folder / original if original else None
     return Stored(workspace.fingerprints, scan.fingerprint.key, path, scan.sha256)

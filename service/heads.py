@@ -22,7 +22,7 @@ class KnownHead:
 
 
 def known_heads(workspace: Workspace) -> list[KnownHead]:
-    """Without repeats of one image, which would flatter any method, or records that may be mixed."""
+    """Without repeats of one image, which flatter any method, or records that may be mixed."""
     with workspace.db() as db:
         linkage = Linkage(db)
         families = linkage.inseparable(undecided=True, relatives=True)

@@ -36,7 +36,7 @@ from .workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-AHEAD = 128  # jobs handed out before the first result is stored
+AHEAD = 512  # jobs handed out before the first result is stored
 INDEXED_KEYPOINTS, INDEXED_BARE_KEYPOINTS = 160, 64  # the strongest; verification uses them all
 
 
@@ -288,17 +288,20 @@ def indexed_descriptors(features: Features) -> bytes:
     )
 
 
-def _indexed(features: Features, embedding: np.ndarray | None) -> dict[str, Any]:
+def _indexed(features: Features, encoded: np.ndarray | None) -> dict[str, Any]:
     head = features.head
     return {
         "work": Work.DONE,
         "problem": "",
-        "embedding": None
-        if embedding is None
-        else np.pad(embedding, (0, EMBEDDING_SIZE - len(embedding))).astype("<f4").tobytes(),
+        "embedding": _indexable(head.embedding) if head else None,
+        "encoded": None if encoded is None else _indexable(encoded),
         "descriptors": indexed_descriptors(features),
         "keypoints": len(features.keypoints),
         "head_fit": head and head.fit,
         "well_measured": bool(head and head.well_measured and features.anatomy),
         "anatomy": features.anatomy,
     }
+
+
+def _indexable(vector: np.ndarray) -> bytes:
+    return np.pad(vector, (0, EMBEDDING_SIZE - len(vector))).astype("<f4").tobytes()

@@ -12,7 +12,7 @@ from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.fingerprint_store import FingerprintStore
 from dejascan.adapters.nifti import read_nifti
 from dejascan.models.digests import digest
-from dejascan.models.fingerprint import Features, Preview
+from dejascan.models.fingerprint import Features, FoldMargin, Preview
 from dejascan.models.volume import Volume
 from dejascan.models.words import Route, Verdict
 
@@ -42,7 +42,7 @@ def find_device(wanted: str) -> str | None:
 def measure_preview(
     store: FingerprintStore, key: str, device: str, encoder: Path | None
 ) -> tuple[Features, np.ndarray | None]:
-    """Also gives the embedding to index, if it is a head."""
+    """Also gives a head's embedding by `encoder`."""
     from dejascan.models.encoder import load_encoder
     from dejascan.models.measure import measure
     from dejascan.models.preview import as_grid
@@ -50,7 +50,7 @@ def measure_preview(
     features = measure(preview := store.preview(key), device)
     store.save_features(key, features)
     if not (features.head and encoder):
-        return features, features.head.embedding if features.head else None
+        return features, None
     image = as_grid(preview, device)
     return features, load_encoder(encoder, device).encode(
         image, image.tensor(features.head.transform)
@@ -68,10 +68,10 @@ def encodings(scan: Stored, encoders: Sequence[Path]) -> list[np.ndarray]:
     return [side.features.head.embedding, slab(*placed, slab_box(2)).flatten().numpy(), *trained]
 
 
-def fold_margin(a: Stored, b: Stored) -> tuple[float, float]:
-    from dejascan.models.verification import folds_and_threshold
+def fold_margin(a: Stored, b: Stored) -> FoldMargin:
+    from dejascan.models import verification
 
-    return folds_and_threshold(_side(a), _side(b))
+    return verification.fold_margin(_side(a), _side(b))
 
 
 def compare(a: Stored, b: Stored, routes: Collection[Route]) -> Verdict | None:
@@ -86,7 +86,7 @@ def contrast(a: Stored, b: Stored) -> Verdict | None:
     return tell_apart(_side(a), _side(b))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=24)
 def _side(scan: Stored) -> "Side":
     """A damaged file is made again from what it was made from."""
     from dejascan.models.measure import measure

@@ -13,6 +13,7 @@ from filelock import Timeout
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dejascan.adapters.cluster import Cluster
 from dejascan.adapters.database import CASES_STALE, fact
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.schema import ScanRow, SourceRow, Work
@@ -38,7 +39,11 @@ class Pipeline:
         self._workspace, self._progress = workspace, progress
         compute = workspace.settings.compute
         self.worker_count = compute.workers or usable_cores()
-        self.workers = Workers(self.worker_count, compute.timeout_seconds)
+        self.workers: Executor = (
+            Cluster(compute.scheduler)
+            if compute.scheduler
+            else Workers(self.worker_count, compute.timeout_seconds)
+        )
         self._gpu_worker = Workers(1, compute.timeout_seconds)  # starts only if it is given a job
         self._searcher = Searcher(workspace)
         self._planned_on: object = None
@@ -100,7 +105,8 @@ class Pipeline:
         return device
 
     def _on_device(self) -> tuple[Executor, str]:
-        return (self.workers if self.device == "cpu" else self._gpu_worker), self.device
+        own_gpu = self.device == "cuda" and not self._workspace.settings.compute.scheduler
+        return (self._gpu_worker if own_gpu else self.workers), self.device
 
     def close(self) -> None:
         self.workers.shutdown()

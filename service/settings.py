@@ -165,13 +165,18 @@ class Compute(Section):
     """Where previews are measured: `cpu`, `cuda`, or `auto` for the GPU if there is one."""
     workers: int | None = Field(default=None, ge=1)
     """Worker processes. By default, one for each core that the process may use."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, to work on a cluster instead. Needs the `dask` extra."""
     timeout_seconds: float = Field(default=600, gt=0)
-    """A worker that takes longer over one series or comparison is ended."""
+    """A local worker that takes longer over one series or comparison is ended."""
 
 
 class Storage(Section):
     """The workspace."""
 
+    database: Secret | None = None
+    """A PostgreSQL URL, instead of SQLite in the workspace. Needs the `postgresql` extra, and an
+    empty database for each workspace."""
     keep_nifti_days: float = Field(default=30, ge=0)
     """How long the NIfTI made from a DICOM series is kept, and beyond that while a case on it is
     open."""

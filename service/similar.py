@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor
 from functools import cache, partial
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.index import Entry, Index, Neighbours
@@ -27,7 +27,10 @@ Answer = Verdict | Exception | None
 Inquiry = Generator[Question, Answer, None]
 
 _ENTRIES = select(
-    FingerprintRow.id, FingerprintRow.code, FingerprintRow.embedding, FingerprintRow.descriptors
+    FingerprintRow.id,
+    FingerprintRow.code,
+    func.coalesce(FingerprintRow.encoded, FingerprintRow.embedding),
+    FingerprintRow.descriptors,
 ).filter_by(work=Work.DONE)
 
 

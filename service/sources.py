@@ -51,8 +51,10 @@ def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None
         for key, (origin, source) in current.items():
             row = known.get(key) or SourceRow(key=key)
             row.origin = origin
-            if source.record not in records:
-                records[source.record] = RecordRow(**vars(source.record))
+            if source.record not in records:  # new, or stored with its odd characters escaped
+                odd = not (source.record.dataset + source.record.subject).isprintable()
+                new = record_row(db, source.record) if odd else RecordRow(**vars(source.record))
+                records[source.record] = new
             _queue_if_changed(workspace, db, row, source, records[source.record])
         # A file that is now listed under another record must not be flagged as a copy of itself.
         labels = {source.label for _, source in current.values()}

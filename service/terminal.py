@@ -48,7 +48,7 @@ def counted(counts: dict) -> str:
 
 
 def show_table(title: str, columns: list[str], rows: list[list[object]]) -> None:
-    lines = [[str(cell) for cell in row] for row in (columns, *rows)]
+    lines = [columns, *([str(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     say(title)
     for line in lines:

@@ -61,6 +61,9 @@ def train(
     ).cpu()
     scored = {name: _scores(encoder, splits[name]) for name in ("validation", "test")}
     scores, same = scored["validation"]
+    if not np.isfinite(scores).all():
+        checkpoint.unlink()
+        raise UserError("Training diverged, and nothing was written. Try another --seed.")
     least_cosine = max(float(np.quantile(scores[~same], 1 - STRANGERS_PASSING)), 0.01)
     with durable(out.absolute()) as file:
         encoder.save(file, least_cosine)

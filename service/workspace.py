@@ -32,15 +32,18 @@ class Workspace:
         self.fingerprints = FingerprintStore(self.folder / "fingerprints")
         # Whoever holds this runs the pipeline and owns the index.
         self.coordinator = FileLock(self.folder / "coordinator.lock", thread_local=False)
-        database = self.folder / DATABASE_NAME
+        marker, elsewhere = self.folder / "workspace.lock", self.settings.storage.database
         try:
-            if not database.exists():
+            if not (marker.exists() or (self.folder / DATABASE_NAME).exists()):
                 if not create:
                     raise UserError(f"{folder} is not a workspace. `audit` and `serve` make one.")
                 self.folder.mkdir(parents=True, exist_ok=True)
-                self.folder.chmod(0o700)
-            with FileLock(self.folder / "migration.lock"):
-                self.engine = open_database(f"sqlite:///{database}".replace("?", "%3F"))
+                if all(path.suffix == ".toml" for path in self.folder.iterdir()):
+                    self.folder.chmod(0o700)  # in a folder with other things, each file is private
+            with FileLock(marker):
+                self.engine = open_database(
+                    elsewhere.get_secret_value() if elsewhere else self.folder / DATABASE_NAME
+                )
                 with self.db() as db:
                     if not fact(db, "id"):
                         set_fact(db, "id", secrets.token_hex(16))
@@ -50,7 +53,9 @@ class Workspace:
         except OSError as error:
             raise UserError(f"{folder} cannot be used as a workspace: {error.strerror}.") from error
         except DatabaseError as error:
-            raise UserError(f"The database of {folder} cannot be opened: {error.orig}.") from error
+            raise UserError(
+                f"The database of {folder} cannot be opened: {str(error.orig).splitlines()[0]}."
+            ) from error
         self.forgotten = Forgotten(self.folder / "forgotten", self.id)
 
     @cached_property

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ..terminal import progress_bars, say, show_summary
-from .options import Config, Folder, Sources, opened
+from .options import Config, Folder, Scheduler, Sources, opened
 
 commands = typer.Typer()
 
@@ -19,6 +19,7 @@ def audit(
         list[str] | None, typer.Option(help="Take only paths that match, such as '*_T1w.nii.gz'.")
     ] = None,
     exclude: Annotated[list[str] | None, typer.Option(help="Leave out paths that match.")] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Check folders or manifests, and write reports. A second run does only what changed."""
     from dejascan.adapters.folders import Patterns
@@ -26,7 +27,7 @@ def audit(
     from .. import audit, discovery
 
     discovery.check_audit_paths(sources)
-    here = opened(workspace, config, create=True)
+    here = opened(workspace, config, create=True, scheduler=scheduler)
     with progress_bars() as progress:
         summary = audit.audit(here, sources, Patterns(include or (), exclude or ()), progress)
     show_summary(summary)

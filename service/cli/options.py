@@ -1,5 +1,6 @@
 """What all commands take."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,11 +25,18 @@ Config = Annotated[
 Sources = Annotated[
     list[Path], typer.Argument(help="Folders of DICOM or NIfTI, BIDS roots, or manifest CSVs.")
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")
+]
 
 
-def opened(folder: Path, config: Path | None, *, create: bool = False) -> "Workspace":
+def opened(
+    folder: Path, config: Path | None, *, create: bool = False, scheduler: str | None = None
+) -> "Workspace":
     from ..logs import start_logging
     from ..workspace import Workspace
 
     start_logging()
+    if scheduler:
+        os.environ["DEJASCAN_COMPUTE__SCHEDULER"] = scheduler
     return Workspace(folder, config, create=create)

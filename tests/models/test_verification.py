@@ -153,3 +153,16 @@ def test_real_clinical_rescans(real_data, contrast):
 
     assert verify(visit("01", 1), visit("01", 2), ROUTES).kind is Kind.SAME_PERSON
     assert verify(visit("01", 1), visit("12", 1), ROUTES) is None
+
+
+@pytest.mark.parametrize("contrast", ["T2W", "FLAIR"])
+def test_real_scans_across_contrasts_and_visits(real_data, contrast):
+    def scan(name):
+        return read_nifti(real_data / "head" / "ljubljana_ms_long" / f"ljlong{name}.nii.gz")
+
+    t1, other = side(scan("01_study1_T1W")), scan(f"01_study2_{contrast}")
+    assert side(other).features.head.contrast == contrast.removesuffix("W")
+    assert "across contrasts" in verify(t1, side(other), ROUTES).evidence
+    assert "mirrored" in verify(t1, side(changed(other, other.voxels[::-1])), ROUTES).evidence
+    assert verify(t1, side(scan(f"12_study2_{contrast}")), ROUTES) is None
+    assert tell_apart(t1, side(other)) is None

@@ -1,5 +1,6 @@
 import copy
 import json
+import os
 import shutil
 import stat
 
@@ -13,6 +14,8 @@ from dejascan.adapters.schema import FingerprintRow
 from dejascan.service import ingest, reading
 from demo.series import dicom_series, save_series
 from support import blob, changed, dejascan, flagged, head, manifest, program, run, save, table
+
+BODY = blob(1, (44, 44, 30))
 
 
 def by_name(workspace):
@@ -338,3 +341,10 @@ def test_every_vendor_case_is_linked_to_its_nifti_from_dcm2niix(real_data, tmp_p
     linked = {a for kind, a, b in flagged(out) if a == b and kind in ("exact", "copy")}
     assert linked == converted - {"ct_localizer"}
     assert len(linked) >= 14
+
+
+def test_file_names_that_are_not_utf_8(tmp_path, audited):
+    for name, volume in ((b"M\xfcller.nii", BODY), (b"b.nii", changed(BODY, BODY.voxels[::-1]))):
+        save(volume, tmp_path / "data" / os.fsdecode(name))
+    for _ in range(2):
+        assert flagged(audited(tmp_path / "data")) == [("copy", "M\\udcfcller", "b")]

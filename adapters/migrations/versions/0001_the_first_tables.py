@@ -81,6 +81,7 @@ def upgrade() -> None:
         sa.Column("version", sa.Integer(), nullable=False),
         sa.Column("code", sa.LargeBinary(), nullable=False),
         sa.Column("embedding", sa.LargeBinary(), nullable=True),
+        sa.Column("encoded", sa.LargeBinary(), nullable=True),
         sa.Column("descriptors", sa.LargeBinary(), nullable=False),
         sa.Column("keypoints", sa.Integer(), nullable=False),
         sa.Column("head_fit", sa.Double(), nullable=True),
