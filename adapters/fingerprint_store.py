@@ -45,7 +45,12 @@ class FingerprintStore:
         if "fit" in found:
             fit, cover = float(found["fit"]), float(found["cover"])
             head = Head(
-                Contrast(str(found["contrast"])), found["transform"], fit, cover, found["embedding"]
+                Contrast(str(found["contrast"])),
+                found["transform"],
+                fit,
+                cover,
+                found["embedding"],
+                bool(found["well_measured"]),
             )
         keypoints, bare = (
             Keypoints(*(found[prefix + name] for name in _KEYPOINT_FIELDS))

@@ -14,6 +14,7 @@ from .limits import LARGEST_TABLE_BYTES
 SEPARATORS = ",;\t|"
 MOST_TITLE_LINES = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 Row = dict[str, str]
 
@@ -50,6 +51,13 @@ def read_table(
         row = dict.fromkeys(wanted, "") | dict(zip(header, cells, strict=False))
         if empty := [name for name in required if not row[name]]:
             raise UserError(f"{path}, line {line}: {empty[0]} is empty.")
+        if ruined := [
+            v for n, v in row.items() if n.startswith("subject") and _ROUNDED.fullmatch(v)
+        ]:
+            raise UserError(
+                f"{path}, line {line}: a spreadsheet has rounded an ID to {ruined[0]}."
+                " Format the column as text, and enter the IDs again."
+            )
         rows.append((line, {name: row[name] for name in wanted}))
     if not rows:
         raise UserError(f"{path} has a header but no rows.")
@@ -77,7 +85,7 @@ def _column(cell: str) -> str:
 
 def _plain(cell: str) -> str:
     """Without spaces around it, or the apostrophe that `write_table` puts before formulas."""
-    cell = cell.strip()
+    cell = cell.replace("\0", "").strip()
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 

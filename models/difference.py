@@ -8,7 +8,7 @@ from .verification import verify
 from .words import Kind, Route, Verdict
 
 LEAST_SHARE = 0.5
-MOST_FOLD_AGREEMENT = 0.2  # strangers 0.01 ± 0.03; one person 0.66 or more
+MOST_FOLD_AGREEMENT = 0.2  # strangers 0.04 ± 0.03, and at most 0.16; one person 0.56 or more
 
 
 @torch.inference_mode()
@@ -17,7 +17,7 @@ def tell_apart(a: Side, b: Side) -> Verdict | None:
     first, second = a.features.head, b.features.head
     if not (first and second and first.well_measured and second.well_measured):
         return None
-    folds = compare_folds(a, b)
+    folds = compare_folds(a, b, register=True)
     agreement = folds.correlation
     if (
         agreement > MOST_FOLD_AGREEMENT

@@ -11,10 +11,6 @@ METHOD_VERSION = 1
 
 EMBEDDING_SIZE = 1024
 DESCRIPTOR_SIZE = 64
-# Only such heads can show that a record is mixed. Failed alignment, and much surgery or motion,
-# fit worse; 99% of the train split's T1 heads fit better.
-WELL_MEASURED_FIT = 0.68
-WELL_MEASURED_COVER = 0.7
 
 
 @dataclass(frozen=True)
@@ -37,14 +33,7 @@ class Head:
     fit: float  # correlation with the template
     cover: float  # the share of the template's brain that the scan shows
     embedding: np.ndarray  # (EMBEDDING_SIZE,) float32 of unit length
-
-    @property
-    def well_measured(self) -> bool:
-        return (
-            self.contrast is Contrast.T1
-            and self.fit >= WELL_MEASURED_FIT
-            and self.cover >= WELL_MEASURED_COVER
-        )
+    well_measured: bool  # good enough to show that a record is mixed
 
 
 @dataclass(frozen=True)

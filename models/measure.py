@@ -3,20 +3,25 @@
 import numpy as np
 import torch
 
-from .alignment import align
+from .alignment import Alignment, align
 from .anatomy import looks_like_anatomy
 from .embedding import embed, fold_pattern
 from .fingerprint import Features, Head, Preview, mirrored
 from .grid import Grid, moved
 from .keypoints import NO_KEYPOINTS, find_keypoints
 from .preview import as_grid
-from .template import shipped_template
+from .registration import correlation
+from .template import Template, shipped_template
 from .translation import as_t1
 from .words import Contrast
 
 LEAST_FIT = 0.5  # heads of the train split fit at 0.62 or more, and bodies at under 0.35
 SURE_FIT = 0.74  # no head fits the template of another contrast this well
 LEAST_COVER = 0.3
+# Only well-measured heads can show that a record is mixed. Nearly all T1s of the train split are.
+WELL_MEASURED_FIT, WELL_MEASURED_COVER = 0.68, 0.7
+LEAST_FINE_FIT = 0.62  # of the fit: real T1s reach about 0.72, and noise on a blurred one 0.57
+MOST_BLUR = 0.62  # the correlation of detail 4 mm apart: real T1s stay under 0.5
 HEAD_EXTENTS_MM = (30, 900)  # no side of a scan that is searched for a head is outside these
 MOST_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
 
@@ -48,7 +53,22 @@ def _head(image: Grid, device: str) -> Head | None:
     cover = float(image.contains(moved(template.fold_points, placed.transform)).float().mean())
     if not (placed.fit >= LEAST_FIT and cover >= LEAST_COVER):
         return None
-    embedding = (
-        embed(fold_pattern(as_t1(image, contrast), placed.transform, template)).cpu().numpy()
+    detail = as_t1(image, contrast)
+    embedding = embed(fold_pattern(detail, placed.transform, template)).cpu().numpy()
+    well_measured = (
+        contrast is Contrast.T1
+        and placed.fit >= WELL_MEASURED_FIT
+        and cover >= WELL_MEASURED_COVER
+        and _shows_folds(detail, placed, template)
     )
-    return Head(contrast, placed.transform.cpu().double().numpy(), placed.fit, cover, embedding)
+    transform = placed.transform.cpu().double().numpy()
+    return Head(contrast, transform, placed.fit, cover, embedding, well_measured)
+
+
+def _shows_folds(detail: Grid, placed: Alignment, template: Template) -> bool:
+    """A blurred or noisy head fits the template well, yet would differ even from itself."""
+    points = moved(template.fold_points, placed.transform).flatten(0, 1)
+    inside = detail.contains(points)
+    fine, beside = (detail.sample(points[inside] + detail.tensor([mm, 0, 0])) for mm in (0, 4))
+    fine_fit = correlation(fine, template.mean_folds[0].flatten()[inside])
+    return bool(fine_fit >= LEAST_FINE_FIT * placed.fit and correlation(fine, beside) <= MOST_BLUR)

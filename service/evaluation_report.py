@@ -69,7 +69,7 @@ def write_evaluation(workspace: Workspace, found: Evaluation) -> Path:
         name: [np.histogram(side.clip(-0.2, 1), BINS, (-0.2, 1))[0].tolist() for side in sides]
         for name, sides in found.scores.items()
     }
-    style = (STATIC / "style.css").read_text()
+    style = (STATIC / "style.css").read_text("utf-8")
     with durable(folder / "index.html") as file:
         file.write(
             render("evaluation.html", tables=tables(found), plots=plots, style=style).encode()

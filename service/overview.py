@@ -40,8 +40,8 @@ def write_overview(
         "levels": levels(db, OWNER),
         "matrices": matrices(db, OWNER),
         "written": now(),
-        "style": (STATIC / "style.css").read_text(),
-        "script": (STATIC / "report.js").read_text(),
+        "style": (STATIC / "style.css").read_text("utf-8"),
+        "script": (STATIC / "report.js").read_text("utf-8"),
     }
     for name, listed in (("index.html", cases), ("counts.html", None)):
         with durable(folder / name) as file:

@@ -45,6 +45,7 @@ def _secret(value: Any) -> Any:
     return value
 
 
+_ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 AeTitle = Annotated[str, _shaped(r"[ -\[\]-~]{1,16}", "an AE title has 1 to 16 ASCII characters")]
 Url = Annotated[
     str,
@@ -83,7 +84,8 @@ class Listening(Section):
 class Dicom(Listening):
     """The DICOM listener."""
 
-    ae_title: AeTitle = "DEJASCAN"
+    ae_title: _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+AeTitle = "DEJASCAN"
     """This node's AE title."""
     port: Port = 11112
     """The port for C-ECHO and C-STORE."""
@@ -161,7 +163,7 @@ class Review(Section):
 class Compute(Section):
     """Where the work runs."""
 
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Annotated[Literal["auto", "cpu", "cuda"], _ANY_CASE] = "auto"
     """Where previews are measured: `cpu`, `cuda`, or `auto` for the GPU if there is one."""
     workers: int | None = Field(default=None, ge=1)
     """Worker processes. By default, one for each core that the process may use."""
@@ -235,7 +237,7 @@ class Pacs(Section):
     """Its host, for DICOM associations."""
     port: Port | None = None
     """Its DICOM port."""
-    retrieve: Literal["get", "move"] = "get"
+    retrieve: Annotated[Literal["get", "move"], _ANY_CASE] = "get"
     """How sweeps fetch over DICOM associations: `get` for C-GET, `move` for C-MOVE."""
     username: str | None = None
     """For HTTP basic authentication."""
@@ -251,7 +253,7 @@ class Pacs(Section):
     """A PEM file with the certificate and key to show it."""
     timeout_seconds: float = Field(default=60, gt=0)
     """How long it may stay silent."""
-    reports: bool | Literal["confirmed"] = False
+    reports: Annotated[bool | Literal["confirmed"], _ANY_CASE] = False
     """`true`: SRs go here as cases arise. `"confirmed"`: only after a Yes. An SR cannot be
     recalled, so choose `"confirmed"` for a PACS that clinicians read."""
     name_other_records: bool = False

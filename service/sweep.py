@@ -98,6 +98,7 @@ class Sweep:
         if not listing.complete:
             self._outcome.note("the PACS caps its answers, and some could not be split any further")
         studies = {(s["StudyInstanceUID"], _subject(s)): s for s in listing.studies}
+        studies = {key: study for key, study in studies.items() if not self._forgotten(key[1])}
         self._outcome.studies = len(studies)
         held = {
             (h.study_uid, h.subject): h
@@ -254,6 +255,15 @@ class Sweep:
                 hand_over,
             )
         pace(0)
+
+    def _forgotten(self, subject: str) -> bool:
+        """Where only the images tell the dataset, they are fetched, and dropped on arrival."""
+        datasets = self.workspace.settings.datasets
+        record = Record(datasets.of("", self._settings.ae_title or "", ""), subject)
+        return (
+            not (datasets.by_issuer or datasets.by_institution)
+            and record in self.workspace.forgotten
+        )
 
     def _wanted(self, series: Row) -> bool:
         def matches(patterns: list[str]) -> bool:

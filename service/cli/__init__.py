@@ -1,7 +1,9 @@
 """The `dejascan` command. Each command imports what it needs, so that `--help` stays quick."""
 
+import io
 import os
 import sys
+from typing import cast
 
 import typer
 
@@ -23,6 +25,7 @@ app.add_typer(users.commands, name="user")
 
 def main() -> None:
     os.umask(0o077)
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app()
     except UserError as error:

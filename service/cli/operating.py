@@ -26,7 +26,7 @@ def init(workspace: Folder) -> None:
     if (path := workspace / CONFIG_NAME).exists():
         raise UserError(f"{path} exists already.")
     opened(workspace, None, create=True)
-    path.write_text(commented_config())
+    path.write_text(commented_config(), "utf-8")
     say(f"Wrote {path}. Edit it, then run `dejascan doctor` and `dejascan serve`.")
 
 

@@ -30,6 +30,7 @@ def test_tables_as_people_save_them(tmp_path, text):
         (b"dataset,subject\na,1,2", "line 2: more cells"),
         (b"dataset,subject,Subject\na,1,2", "two columns named subject"),
         (b'dataset,subject\na,"1\nb,2', "quote"),
+        (b"dataset;subject\na;1,23457E+11", "line 2: a spreadsheet has rounded"),
         (b"dataset,subject\n", "no rows"),
         ("dataset,subject\nZürich,1".encode("cp1252"), "CSV UTF-8"),
         ("dataset,subject\na,1".encode("utf-16"), "CSV UTF-8"),

@@ -86,6 +86,7 @@ before = {name.partition('.')[0] for name in sys.modules}
 for path in pathlib.Path('models').glob('[a-z]*.py'):
     importlib.import_module(f'models.{path.stem}')
 sys.modules['models.template'].shipped_template('cpu')
-print({name.partition('.')[0] for name in sys.modules if name[0] != '_'} - before - sys.stdlib_module_names)
+after = {name.partition('.')[0] for name in sys.modules if name[0] != '_'}
+print(after - before - sys.stdlib_module_names)
 """
     assert run(sys.executable, "-c", script, cwd=tmp_path).stdout == "{'models'}\n"

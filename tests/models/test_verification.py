@@ -166,3 +166,12 @@ def test_real_scans_across_contrasts_and_visits(real_data, contrast):
     assert "mirrored" in verify(t1, side(changed(other, other.voxels[::-1])), ROUTES).evidence
     assert verify(t1, side(scan(f"12_study2_{contrast}")), ROUTES) is None
     assert tell_apart(t1, side(other)) is None
+
+
+@pytest.mark.parametrize(("sigma", "noise"), [(2, 0), (4, 0), (2.5, 0.1), (0, 0.6)])
+def test_a_blurred_or_noisy_brain_is_no_second_person(real_data, sigma, noise):
+    volume = read_nifti(real_data / "head" / "ds002748" / "dep23_T1w.nii.gz")
+    grain = np.random.default_rng(0).normal(1, noise, volume.voxels.shape)
+    spoiled = changed(volume, ndimage.gaussian_filter(volume.voxels, sigma) * grain)
+    assert side(volume).features.head.well_measured
+    assert tell_apart(side(volume), side(spoiled)) is None
