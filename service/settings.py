@@ -84,8 +84,7 @@ class Listening(Section):
 class Dicom(Listening):
     """The DICOM listener."""
 
-    ae_title: _ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-AeTitle = "DEJASCAN"
+    ae_title: AeTitle = "DEJASCAN"
     """This node's AE title."""
     port: Port = 11112
     """The port for C-ECHO and C-STORE."""
