@@ -1,0 +1,111 @@
+"""The manual is held against the code, and its commands are run."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from pydicom.pixels import get_decoder
+
+from dejascan.adapters import listener, pacs_dimse, sr
+from dejascan.service.config_file import help_of, load_settings, sections
+from dejascan.service.web import json_api
+from demo.servers import free_port
+from support import ROOT, blob, run, save
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.S)
+
+
+def rows(text):
+    return [
+        [cell.strip() for cell in line.split("|")[1:-1]]
+        for line in text.splitlines()
+        if line[:2] == "| "
+    ]
+
+
+def test_every_setting_is_documented_as_it_is():
+    parts = dict(re.findall(r"## `\[(\w+)[^\n]*(.*?)(?=\n## )", page("configuration"), re.S))
+    assert list(parts) == [name for name, *_ in sections()]
+    for name, model, _ in sections():
+        expected = []
+        for key, field in model.model_fields.items():
+            default = (
+                "required"
+                if field.is_required()
+                else ""
+                if field.default in (None, [], {})
+                else f"`{json.dumps(field.default)}`"
+            )
+            expected.append([f"`{key}`", default, help_of(field)])
+        assert rows(parts[name])[1:] == expected
+
+
+def test_the_conformance_statement():
+    def decoded(syntax):
+        try:
+            return get_decoder(syntax).is_available
+        except NotImplementedError:
+            return False
+
+    text = page("conformance")
+    by_uid = {row[1]: row for row in rows(text) if row[1].startswith("1.2.")}
+    syntaxes = {syntax for syntax in listener.TRANSFER_SYNTAXES if decoded(syntax)}
+    services = {
+        listener.VERIFICATION,
+        pacs_dimse.FIND,
+        pacs_dimse.MOVE,
+        pacs_dimse.GET,
+        "1.2.840.10008.5.1.4.1.1.88.33",
+    }
+    assert set(by_uid) == syntaxes | services | set(pacs_dimse.GET_CLASSES)
+    assert {uid for uid in syntaxes if by_uid[uid][2] == "yes"} == set(pacs_dimse.GET_SYNTAXES)
+    tree = [row[1:3] for row in rows(text) if row[0] in ("CONTAINER", "TEXT", "IMAGE")]
+    assert tree == [[code.value, code.meaning] for code in sr.CODES.values()]
+    statuses = (listener.SUCCESS, listener.OUT_OF_RESOURCES, listener.CANNOT_UNDERSTAND)
+    facts = [
+        sr.SERIES_DESCRIPTION,
+        sr.SCHEME,
+        f"Number {sr.SERIES_NUMBER}",
+        *(f"| {s:04X} |" for s in statuses),
+    ]
+    facts += [
+        f"{len(listener.STORAGE_CLASSES)} classes",
+        f"{listener.MOST_ASSOCIATIONS} associations",
+    ]
+    assert [fact for fact in facts if fact not in text] == []
+
+
+def test_the_json_api_is_documented():
+    calls = {f"`{min(route.methods)} {route.path}`" for route in json_api.router.routes}
+    assert calls == {row[0] for row in rows(page("api")) if "/api/" in row[0]}
+
+
+def test_links_lead_somewhere():
+    for file in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        targets = re.findall(r"\]\((?!http)([^)#]+)", file.read_text("utf-8"))
+        assert [target for target in targets if not (file.parent / target).exists()] == []
+
+
+def test_the_commands_run(tmp_path):
+    for subject, seed in enumerate((1, 1, 2, 3)):
+        save(blob(seed), tmp_path / "archive" / f"sub-{subject}_T1w.nii.gz")
+    settings = {"DEJASCAN_DICOM__PORT": str(free_port()), "DEJASCAN_WEB__PORT": str(free_port())}
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    script = "".join(
+        block for name in ("deployment", "reports", "review") for block in blocks(name, "sh")
+    )
+    assert (
+        "Leaks: 0"
+        in run("bash", "-e", "-c", script, cwd=tmp_path, env=os.environ | settings | path).stdout
+    )
+    assert "Group(" in run(sys.executable, "-c", blocks("api", "python")[0], cwd=tmp_path).stdout
+    (tmp_path / "example.toml").write_text(blocks("deployment", "toml")[0])
+    assert load_settings(tmp_path / "example.toml").pacs["main"].reports == "confirmed"
