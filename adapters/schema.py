@@ -77,6 +77,7 @@ class Row(DeclarativeBase):
     }
 
 
+FEW_RECORDS = 5  # scans linked across more make one case, not one for each two records
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
 
@@ -222,6 +223,12 @@ class CaseRow(Row):
         if not self.live:
             return "resolved"
         return "open" if self.reopened or not self.answer else self.answer.value
+
+    @property
+    def about_patients(self) -> bool:
+        """A copy under a few IDs counts even if it looks like no anatomy, which is a guess."""
+        few = len(self.records) <= FEW_RECORDS
+        return self.person or (few and self.kind is not Kind.SAME_OBJECT)
 
     @property
     def rejected(self) -> bool:

@@ -22,7 +22,8 @@ LEAST_COVER = 0.3
 WELL_MEASURED_FIT, WELL_MEASURED_COVER = 0.68, 0.7
 LEAST_FINE_FIT = 0.62  # of the fit: real T1s reach about 0.72, and noise on a blurred one 0.57
 MOST_BLUR = 0.62  # the correlation of detail 4 mm apart: real T1s stay under 0.5
-HEAD_EXTENTS_MM = (30, 900)  # no side of a scan that is searched for a head is outside these
+HEAD_EXTENTS_MM = (30, 520)  # no side of a scan that is searched for a head is outside these
+LARGEST_HEAD_BOX_MM3 = 40e6  # a head and neck; searching a trunk would cost seconds
 MOST_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
 
 
@@ -42,6 +43,8 @@ def measure(preview: Preview, device: str) -> Features:
 
 def _head(image: Grid, device: str) -> Head | None:
     if image.extent.min() < HEAD_EXTENTS_MM[0] or image.extent.max() > HEAD_EXTENTS_MM[1]:
+        return None
+    if image.extent.prod() > LARGEST_HEAD_BOX_MM3:
         return None
     placings = {}
     for contrast in Contrast:

@@ -7,15 +7,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload, selectinload
 
 from dejascan.adapters.database import CASES_STALE, fact, set_fact
-from dejascan.adapters.schema import CaseRow, PairRow, ScanRow, now
+from dejascan.adapters.schema import FEW_RECORDS, CaseRow, PairRow, ScanRow, now
 from dejascan.models.words import Answer, Kind, Status
 
 from .clusters import CROWD, Clusters
 from .links import KnownLinks
 from .workspace import Workspace
 
-# Scans linked across more records than this make one case, not one for each two records.
-MOST_RECORDS_APART = 5
 _CROWD_NOTE = "One object under many IDs, such as a phantom, a template or a test volunteer."
 
 WITH_SCANS = [
@@ -68,7 +66,7 @@ def _by_key(db: Session, cases: dict[str, CaseRow], clusters: Clusters) -> dict[
     for pair in db.scalars(pairs).all():
         low, high = sorted((pair.a.record_id, pair.b.record_id))
         key = f"records {low} {high}"
-        many = clusters.records(pair.a_id) > (MOST_RECORDS_APART if _anatomy(pair) else 2)
+        many = clusters.records(pair.a_id) > (FEW_RECORDS if _anatomy(pair) else 2)
         if pair.kind is Kind.MIXED_RECORD:
             gathered[f"mixed {low}"].append(pair)
         elif low == high or known.explain(pair):

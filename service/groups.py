@@ -72,7 +72,7 @@ class Linkage:
             self_evident = case.person and not case.answer and _exact_original_anatomy(pair)
             if (
                 ((confirmed or self_evident) and not {pair.a_id, pair.b_id} & misfiled)
-                or (undecided and case.person and not case.rejected)
+                or (undecided and case.about_patients and not case.rejected)
                 or (relatives and case.answer is Answer.RELATIVE)
             ):
                 sets.join(*_records(pair))

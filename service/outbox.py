@@ -113,7 +113,7 @@ def _due(case: CaseRow, pacs: Pacs) -> Finding | None:
         return None
     if case.answer is Answer.YES and not case.reopened:
         return Finding.CONFIRMED
-    if case.person and pacs.reports is True and case.kind is not Kind.MIXED_RECORD:
+    if case.about_patients and pacs.reports is True and case.kind is not Kind.MIXED_RECORD:
         return Finding.FLAGGED
     return None
 
@@ -203,7 +203,7 @@ def _withdrawal(db: Session, case: CaseRow, earlier: dict[str, Any]) -> dict[str
         why = "A reviewer has compared the scans and rejected the flag."
     elif case.merged_into:
         why = f"The flag is now part of case {case.merged_into}."
-    elif case.live and case.person:
+    elif case.live and case.about_patients:
         why = "The case is open again, or no longer concerns this study."
     else:
         why = "The scans were corrected or removed, belong together, or show no person."

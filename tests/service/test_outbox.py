@@ -11,7 +11,7 @@ from dejascan.service.intake import Intake
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded
-from support import blob, head, texts
+from support import blob, changed, head, texts
 
 
 @pytest.fixture
@@ -120,3 +120,11 @@ def test_one_pacs_never_hears_of_another_s_patients_but_a_qa_node_does(node):
     node.receive("S", blob(1), "SOUTH")
     sent = sorted((r.PatientID, texts(r).get("Other records", "")) for r in node.turn())
     assert sent == [("N", ""), ("N", "S (pacs)"), ("S", "N (pacs)")]
+
+
+@pytest.mark.parametrize(("records", "reports"), [(2, 2), (6, 0)])
+def test_a_test_pattern_is_reported_under_a_few_ids_but_not_under_many(node, records, reports):
+    node.configure(main={"reports": True})
+    for patient in range(records):
+        node.receive(str(patient), changed(blob(1), blob(1).voxels > 500))
+    assert len(node.turn()) == reports
