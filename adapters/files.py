@@ -14,8 +14,11 @@ BROKEN_GZIP = (EOFError, gzip.BadGzipFile, zlib.error, cast(type[Exception], isa
 
 
 @contextmanager
-def durable(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, on disk for good, when the block ends well."""
+def durable(path: Path, *, sync_name: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, on disk for good, when the block ends well.
+
+    Without `sync_name`, the caller must sync the folder, as it may do once for many files.
+    """
     make_folder(parent := path.parent)
     folder, temporary = os.open(parent, os.O_RDONLY), f".{os.urandom(8).hex()}.part"
     try:
@@ -29,7 +32,8 @@ def durable(path: Path) -> Iterator[BinaryIO]:
         except BaseException:
             os.unlink(temporary, dir_fd=folder)
             raise
-        os.fsync(folder)
+        if sync_name:
+            os.fsync(folder)
     finally:
         os.close(folder)
 

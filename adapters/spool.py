@@ -45,6 +45,7 @@ class Spool:
     folder: Path
 
     def store(self, series: Series, instance: bytes) -> None:
+        """The instance is on disk for good only after `settle`."""
         key, name = series.key, hashlib.sha256(instance).hexdigest()[:32]
         path = Path(f"{self.folder}/incoming/{key}/{name}.dcm")
         with self.lock(key, fcntl.LOCK_SH):
@@ -54,8 +55,12 @@ class Spool:
             ):
                 with durable(about) as file:
                     file.write(json.dumps(asdict(series)).encode())
-            with durable(path) as file:
+            with durable(path, sync_name=False) as file:
                 file.write(instance)
+
+    def settle(self, series: Series) -> None:
+        with suppress(FileNotFoundError):  # handed over meanwhile, which synced its new folder
+            sync_folder(self.folder / "incoming" / series.key)
 
     def take(
         self,

@@ -29,13 +29,15 @@ class Intake:
     baseline: bool = False
 
     def receive(self, instance: bytes, ae_title: str) -> None:
-        self.keep(parse_header(io.BytesIO(instance)), instance, ae_title)
+        """Returns once the instance is on disk for good."""
+        if series := self.keep(parse_header(io.BytesIO(instance)), instance, ae_title):
+            self.spool.settle(series)
 
-    def keep(self, header: Header, instance: bytes, ae_title: str) -> None:
-        """Returns once the instance is on disk for good. Reports are let go, or they would loop."""
+    def keep(self, header: Header, instance: bytes, ae_title: str) -> Series | None:
+        """Gives the series to settle before answering. Reports are let go, or they would loop."""
         dataset = self.settings.datasets.of(header.issuer, ae_title, header.institution)
         if header.is_report or Record(dataset, header.subject) in self.forgotten:
-            return
+            return None
         free = shutil.disk_usage(self.spool.folder.parent).free - len(instance)
         if free < self.settings.storage.least_free_gb * 1e9:
             raise OSError(errno.ENOSPC, "free disk is below storage.least_free_gb")
@@ -45,6 +47,7 @@ class Intake:
             dataset, header.subject, header.study_uid, header.series_uid, origin, self.baseline
         )
         self.spool.store(series, instance)
+        return series
 
     def listen(self) -> Listener:
         dicom = self.settings.dicom

@@ -13,6 +13,7 @@ from dejascan.adapters.dicom_header import Header, parse_header
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.listener import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS, store_status
 from dejascan.adapters.multipart import Parts
+from dejascan.adapters.spool import Series
 
 from ..intake import Intake
 from .auth import Here, bearer
@@ -45,11 +46,12 @@ async def store_instances(request: Request, workspace: Here, study: str = "") ->
         raise HTTPException(415, f"The body is {error}.") from error
     intake = Intake(workspace.settings, workspace.spool, workspace.forgotten)
     results: list[Stored] = []
+    touched: set[Series | None] = set()
     writing: deque[tuple[asyncio.Future[Stored], int]] = deque()
     try:
         async for chunk in request.stream():
             for instance in parts.feed(chunk):
-                write = asyncio.to_thread(_store, intake, instance, senders[0], study)
+                write = asyncio.to_thread(_store, intake, instance, senders[0], study, touched)
                 writing.append((asyncio.ensure_future(write), len(instance)))
                 while (
                     len(writing) > WRITES_AT_ONCE or sum(n for _, n in writing) > MOST_BYTES_IN_HAND
@@ -61,17 +63,21 @@ async def store_instances(request: Request, workspace: Here, study: str = "") ->
         results += [await write for write, _ in writing]
     if not (parts.complete and results):
         raise HTTPException(400, "The body is cut short, or holds no instance.")
+    for series in filter(None, touched):
+        await asyncio.to_thread(workspace.spool.settle, series)
     return _reply(results)
 
 
-def _store(intake: Intake, instance: bytes, sender: str, study: str) -> Stored:
+def _store(
+    intake: Intake, instance: bytes, sender: str, study: str, touched: set[Series | None]
+) -> Stored:
     try:
         header = parse_header(io.BytesIO(instance))
     except (UnreadableError, SkippedError):
         return None, CANNOT_UNDERSTAND
     if study and header.study_uid != study:
         return header, WRONG_STUDY
-    return header, store_status(lambda: intake.keep(header, instance, sender))
+    return header, store_status(lambda: touched.add(intake.keep(header, instance, sender)))
 
 
 def _reply(results: list[Stored]) -> JSONResponse:
