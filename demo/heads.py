@@ -17,9 +17,10 @@ def synthetic_head(person: int, visit: int = 0) -> Volume:
     template, rng = shipped_template("cpu"), np.random.default_rng([0, person])
     mean = template.head
     warp = torch.stack([1.5 * _field(mean, 16, rng) for _ in range(3)], -1)
-    folds = torch.tanh(1.5 * _field(mean, 2.4, rng)) * template.brain.filtered(2.0).values
+    folds = torch.tanh(1.5 * _field(mean, 1.6, rng)) * template.brain.filtered(2.0).values
     texture = 1 + 0.15 * folds + 0.05 * _field(mean, 2.4, rng)
-    head = mean.holding(mean.values * texture).sample(mean.points() + warp)
+    crisp = (mean.values + 2.5 * (mean.values - mean.filtered(3.0).values)).clamp(min=0)
+    head = mean.holding(crisp * texture).sample(mean.points() + warp)
     size = rng.uniform(0.84, 0.92, 3)
     return _scanned(Grid(head, mean.extent * size), np.random.default_rng([1, person, visit]))
 
