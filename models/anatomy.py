@@ -12,9 +12,15 @@ LEAST_STRUCTURE_TO_NOISE = 0.36  # white noise gives 0.22, and those scans 0.52 
 MOST_EQUAL_NEIGHBOURS = 0.6
 
 
-def looks_like_anatomy(image: Grid) -> bool:
+def looks_drawn(image: Grid) -> bool:
+    """As masks and label maps do, also those in the shape of a head."""
     lit = image.values[:-1] > AIR
-    if ((image.values[:-1] == image.values[1:]) & lit).sum() >= MOST_EQUAL_NEIGHBOURS * lit.sum():
+    equal = (image.values[:-1] == image.values[1:]) & lit
+    return bool(equal.sum() >= MOST_EQUAL_NEIGHBOURS * lit.sum())
+
+
+def looks_like_anatomy(image: Grid) -> bool:
+    if looks_drawn(image):
         return False
     step = np.maximum(image.spacing, 2.5)
     small = image.at_resolution(step, VOXEL_BLUR * step)

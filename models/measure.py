@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from .alignment import Alignment, align
-from .anatomy import looks_like_anatomy
+from .anatomy import looks_drawn, looks_like_anatomy
 from .embedding import embed, fold_pattern
 from .fingerprint import Features, Head, Preview, mirrored
 from .grid import Grid, moved
@@ -30,7 +30,7 @@ MOST_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
 @torch.inference_mode()
 def measure(preview: Preview, device: str) -> Features:
     image = as_grid(preview, device)
-    head = _head(image, device)
+    head = None if looks_drawn(image) else _head(image, device)
     # A tool that loses the header leaves 1 mm cubes, so such a copy shows this view of the scan.
     cubes = np.allclose(preview.native_spacing, 1, atol=0.12)
     bare = NO_KEYPOINTS if cubes else find_keypoints(Grid(image.values, preview.native_shape * 1.0))
