@@ -13,7 +13,6 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.schema import TokenRow, UserRow, now
 
-ROLES = ("viewer", "reviewer")
 ALL_DATASETS = "*"
 SHORTEST_PASSWORD = 10
 _SCRYPT = {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26}  # one of OWASP's recommended settings
