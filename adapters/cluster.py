@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
 
 from .errors import UserError
-from .workers import WorkerError
+from .workers import WorkerError, Workers
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -18,7 +18,8 @@ MOST_JOBS = 1024
 class Cluster(Executor):
     """Dask runs a job again elsewhere if its worker dies."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, timeout: float) -> None:
+        self._timeout = timeout
         try:
             from distributed import Client
 
@@ -36,10 +37,20 @@ class Cluster(Executor):
         from distributed import KilledWorker
 
         try:
-            return self._client.submit(job, pure=False).result()
+            return self._client.submit(_isolated, job, self._timeout, pure=False).result()
         except KilledWorker as error:
             raise WorkerError("its workers died, one after another") from error
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
         self._client.close()
         self._threads.shutdown(wait)
+
+
+def _isolated(job: Callable[[], T], timeout: float) -> T:
+    """On a Dask worker, whose own threads could not be ended, nor survive a decoder's crash."""
+    return _local_workers(timeout).submit(job).result()
+
+
+@cache
+def _local_workers(timeout: float) -> Workers:
+    return Workers(MOST_JOBS, timeout)  # as many start as the Dask worker has threads

@@ -1,8 +1,10 @@
 """Opens the database, bringing its tables up to date first."""
 
 import sqlite3
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import URL, Engine, create_engine, event, inspect, text
 from sqlalchemy.exc import ArgumentError
@@ -11,8 +13,11 @@ from sqlalchemy.orm import Session
 from .errors import UserError
 from .schema import FactRow
 
+T = TypeVar("T")
+
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 120
+MOST_PARAMETERS = 2000  # of one query; SQLite takes 32,766
 NETWORK_FILE_SYSTEMS = {
     "nfs",
     "nfs4",
@@ -78,6 +83,11 @@ def _configure_sqlite(journal: str, connection: sqlite3.Connection, _: object) -
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("PRAGMA secure_delete = ON")
+
+
+def in_parts(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Each short enough for one query."""
+    return (values[n : n + MOST_PARAMETERS] for n in range(0, len(values), MOST_PARAMETERS))
 
 
 def fact(db: Session, name: str) -> str:

@@ -1,4 +1,7 @@
-"""The database's tables. A change here needs a migration in `migrations/versions`."""
+"""The database's tables. A change here needs a migration in `migrations/versions`.
+
+Long columns come last, where SQLite need not read through them to reach the others.
+"""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -127,7 +130,6 @@ class SourceRow(Row):
     origin: Mapped[str] = mapped_column(index=True)  # the audited path, or the PACS if known
     label: Mapped[str] = mapped_column(index=True)  # the `scan` column of the reports
     format: Mapped[Format]
-    files: Mapped[list[Any]] = mapped_column(deferred=True)
     problem: Mapped[dict[str, Any] | None]  # a status and reason, if known without reading it
     signature: Mapped[str]  # changes when the content may have
     record_id: Mapped[int] = mapped_column(ForeignKey("records.id"), index=True)
@@ -135,13 +137,14 @@ class SourceRow(Row):
     work: Mapped[Work] = mapped_column(index=True)
     whole: Mapped[bool] = mapped_column(default=True)  # false once the spool let earlier files go
     baseline: Mapped[bool] = mapped_column(default=False)  # from a first sweep, and not released
+    files: Mapped[list[Any]] = mapped_column(deferred=True)
 
     record: Mapped[RecordRow] = relationship()
     scans: Mapped[list["ScanRow"]] = relationship(back_populates="source", passive_deletes="all")
 
 
 class FingerprintRow(Row):
-    """What the index is built from. Scans with the same voxels and spacing share one."""
+    """Scans with the same voxels and spacing share one."""
 
     __tablename__ = "fingerprints"
     __table_args__ = (_NEVER_REUSE_IDS,)
@@ -149,15 +152,41 @@ class FingerprintRow(Row):
     key: Mapped[str] = mapped_column(unique=True)
     work: Mapped[Work] = mapped_column(index=True)
     problem: Mapped[str] = mapped_column(default="")
-    version: Mapped[int]
-    code: Mapped[bytes] = mapped_column(deferred=True)
-    embedding: Mapped[bytes | None] = mapped_column(deferred=True)
-    encoded: Mapped[bytes | None] = mapped_column(deferred=True)  # by a site's own encoder
-    descriptors: Mapped[bytes] = mapped_column(default=b"", deferred=True)
+    version: Mapped[int] = mapped_column(index=True)
     keypoints: Mapped[int] = mapped_column(default=0)
     head_fit: Mapped[float | None]
     well_measured: Mapped[bool] = mapped_column(default=False)
     anatomy: Mapped[bool] = mapped_column(default=False)
+    code: Mapped[bytes] = mapped_column(deferred=True)
+
+
+class VectorsRow(Row):
+    """What the index holds of a measured fingerprint. Apart, so that counting those stays quick."""
+
+    __tablename__ = "vectors"
+    id: Mapped[int] = mapped_column(
+        ForeignKey("fingerprints.id", ondelete="CASCADE"), primary_key=True
+    )
+    embedding: Mapped[bytes | None]
+    encoded: Mapped[bytes | None]  # by a site's own encoder
+    descriptors: Mapped[bytes]
+
+
+class DivisionRow(Row):
+    """The one row with the centres of the index's cells."""
+
+    __tablename__ = "division"
+    scans: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)  # when it was made
+    code_centres: Mapped[bytes]
+    keypoint_centres: Mapped[bytes]
+
+
+class CellsRow(Row):
+    """Its descriptors' cells in that division, which spare a start the search."""
+
+    __tablename__ = "cells"
+    id: Mapped[int] = mapped_column(ForeignKey("vectors.id", ondelete="CASCADE"), primary_key=True)
+    cells: Mapped[bytes]
 
 
 class ScanRow(Row):
@@ -179,10 +208,10 @@ class ScanRow(Row):
     study_uid: Mapped[str] = mapped_column(index=True)
     series_uid: Mapped[str]
     facts: Mapped[dict[str, Any]]  # shape, spacing, modality, date, sex, age
-    identity: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # what an SR is filed under
-    slices: Mapped[list[Any]] = mapped_column(deferred=True)  # the UID map, kept for good
     nifti: Mapped[str | None]  # within the workspace, while it is kept
     read_at: Mapped[datetime] = mapped_column(default=now)
+    identity: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # what an SR is filed under
+    slices: Mapped[list[Any]] = mapped_column(deferred=True)  # the UID map, kept for good
 
     source: Mapped[SourceRow] = relationship(back_populates="scans")
     record: Mapped[RecordRow] = relationship()
@@ -219,6 +248,10 @@ class CaseRow(Row):
     records: Mapped[list[RecordRow]] = relationship(secondary="case_records", order_by=RecordRow.id)
 
     @property
+    def members(self) -> list[Record]:
+        return [row.record for row in self.records]
+
+    @property
     def status(self) -> str:
         if not self.live:
             return "resolved"
@@ -227,8 +260,9 @@ class CaseRow(Row):
     @property
     def about_patients(self) -> bool:
         """A copy under a few IDs counts even if it looks like no anatomy, which is a guess."""
-        few = len(self.records) <= FEW_RECORDS
-        return self.person or (few and self.kind is not Kind.SAME_OBJECT)
+        return self.person or (
+            self.kind is not Kind.SAME_OBJECT and len(self.records) <= FEW_RECORDS
+        )
 
     @property
     def rejected(self) -> bool:

@@ -8,23 +8,14 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    CancelledError,
-    Executor,
-    Future,
-    ThreadPoolExecutor,
-    wait,
-)
-from itertools import islice
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Tag = TypeVar("Tag")
 
 TRIES = 3  # a worker may be killed for memory that another job took
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -34,13 +25,6 @@ _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(256 << 20), "MALLOC_TRIM_THRESHOLD
 
 class WorkerError(Exception):
     """The worker died or ran out of time."""
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, which under SLURM or taskset are not all."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class Workers(Executor):
@@ -121,21 +105,6 @@ class _Worker:
         with self._changing:
             self._closed = True
             self._kill()
-
-
-def as_finished(
-    jobs: Iterable[tuple[Tag, Callable[[], T]]], executor: Executor, ahead: int
-) -> Iterator[tuple[Tag, Future[T]]]:
-    """Runs jobs with at most `ahead` of them under way, so that memory stays bounded."""
-    waiting = iter(jobs)
-    running: dict[Future[T], Tag] = {}
-    while True:
-        running |= {executor.submit(job): tag for tag, job in islice(waiting, ahead - len(running))}
-        if not running:
-            return
-        finished = wait(running, return_when=FIRST_COMPLETED).done
-        for future in [future for future in running if future in finished]:
-            yield running.pop(future), future
 
 
 def _serve(pipe: Connection) -> None:

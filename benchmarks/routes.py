@@ -9,11 +9,11 @@ import numpy as np
 from sqlalchemy import select
 
 from dejascan.adapters.nifti import read_nifti
-from dejascan.adapters.schema import PairRow, ScanRow
+from dejascan.adapters.schema import FingerprintRow, ScanRow, SourceRow
 from dejascan.models.copy_code import MOST_DIFFERING_BITS
 from dejascan.models.words import Kind, Route
-from dejascan.service.findings import stored
 from dejascan.service.matching import compare
+from dejascan.service.scans import load_pairs
 from dejascan.service.workspace import Workspace
 
 from . import alterations
@@ -58,19 +58,15 @@ def main(scratch: Path) -> None:
 def _score(workspace: Workspace, person: dict[str, str], made: dict[str, tuple[str, str]]) -> None:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     with workspace.db() as db:
-        scans = {scan.source.label: scan for scan in db.scalars(select(ScanRow))}
-        pairs = {
-            frozenset((p.a.source.label, p.b.source.label)): p for p in db.scalars(select(PairRow))
-        }
+        pairs = {frozenset((p.a.label, p.b.label)): p for p in load_pairs(db)}
         for path, (label, source) in made.items():
             pair = pairs.get(frozenset((path, source)))
             counts[label].update(["made", "together", pair.kind] if pair else ["made"])
             for route in ROUTES if pair else ():
-                sides = (stored(workspace, scans[name]) for name in (source, path))
+                sides = (scan.stored(workspace) for scan in pair.scans)
                 counts[label][route] += route in pair.routes and bool(compare(*sides, [route]))
-        codes = {
-            path: int.from_bytes(s.fingerprint.code) for path, s in scans.items() if s.fingerprint
-        }
+        coded = select(SourceRow.label, FingerprintRow.code).join(SourceRow.scans)
+        codes = {path: int.from_bytes(c) for path, c in db.execute(coded.join(ScanRow.fingerprint))}
     mixed = {label: counts.pop(label) for label in alterations.ONE_PERSON}
     counts["All"] = sum(counts.values(), Counter())
     columns = ("made", *ROUTES, "together", Kind.COPY)
@@ -92,10 +88,12 @@ def _score(workspace: Workspace, person: dict[str, str], made: dict[str, tuple[s
     ]
     strangers = [(a, b) for a, b in itertools.combinations(codes, 2) if person[a] != person[b]]
     by_code = sum((codes[a] ^ codes[b]).bit_count() <= MOST_DIFFERING_BITS for a, b in strangers)
-    print(f"{len(false)} false flags in {len(scans)} scans, {len(strangers):,} pairs of strangers.")
+    print(
+        f"{len(false)} false flags in {len(person)} scans, {len(strangers):,} pairs of strangers."
+    )
     print(f"Of those pairs, the copy code without verification would flag {by_code}.")
     for label, found in mixed.items():
         print(f"Simulated {label}: {found[Kind.MIXED_RECORD]} of {found['made']} called mixed.")
     for pair in false:
-        names = (made.get(scan.source.label, scan.source.label) for scan in (pair.a, pair.b))
+        names = (made.get(scan.label, scan.label) for scan in pair.scans)
         print("False:", *names, pair.evidence)

@@ -1,13 +1,15 @@
 """Finds a head in a scan and aligns it to the template, without skull stripping."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .batching import in_batches
 from .grid import Grid, moved
 from .registration import refine
 from .template import Template
@@ -38,35 +40,40 @@ def medium_detail(image: Grid) -> Grid:
     return image.at_resolution(4.0, 2.2).detail(6.0, FLAT)
 
 
-def align(image: Grid, template: Template) -> Alignment:
-    """The best placing of the template's brain. Whether it is a head at all, `fit` tells."""
-    coarse, medium = coarse_detail(image), medium_detail(image)
+def align(images: Sequence[Grid], template: Template) -> list[Alignment]:
+    """The best placing of the template's brain in each. Whether it is a head, `fit` tells."""
+    return in_batches(partial(_aligned, template), images)
+
+
+def _aligned(template: Template, batch: Grid) -> list[Alignment]:
+    coarse, medium = coarse_detail(batch), medium_detail(batch)
+    starts = torch.stack([_search(image, template) for image in coarse.unbatched()])
     # At 8 mm the scalp passes for cortex, and would pull the brain outwards if it could stretch.
-    poses, fits = refine(template.coarse_target, coarse, _search(coarse, template), 6, rigid=True)
-    poses = poses[_evidence(poses, fits, coarse, template).topk(2).indices]
-    resizings = coarse.tensor([np.diag([size, size, size, 1]) for size in RESIZINGS])
-    transforms, fits = refine(
-        template.sparse_target, medium, (poses[:, None] @ resizings).flatten(0, 1), 7
+    poses = _best(
+        *refine(template.coarse_target, coarse, starts, 6, rigid=True), coarse, template, 2
     )
-    best = _evidence(transforms, fits, medium, template).argmax()
-    transforms, fits = refine(template.medium_target, medium, transforms[best][None], 12)
-    return Alignment(transforms[0], float(fits[0] * _plausible(transforms)[0]))
+    resizings = coarse.tensor([np.diag([size, size, size, 1]) for size in RESIZINGS])
+    resized = (poses[:, :, None] @ resizings).flatten(1, 2)
+    best = _best(*refine(template.sparse_target, medium, resized, 7), medium, template, 1)
+    transforms, fits = refine(template.medium_target, medium, best, 12)
+    return list(map(Alignment, transforms[:, 0], (fits * _plausible(transforms))[:, 0].tolist()))
 
 
 def _plausible(transforms: Tensor) -> Tensor:
-    sizes = torch.linalg.svdvals(transforms[:, :3, :3])
-    return (sizes[:, 2] > PLAUSIBLE_SIZES[0]) & (sizes[:, 0] < PLAUSIBLE_SIZES[1])
+    sizes = torch.linalg.svdvals(transforms[..., :3, :3])
+    return (sizes[..., 2] > PLAUSIBLE_SIZES[0]) & (sizes[..., 0] < PLAUSIBLE_SIZES[1])
 
 
-def _evidence(transforms: Tensor, fits: Tensor, image: Grid, template: Template) -> Tensor:
+def _best(transforms: Tensor, fits: Tensor, batch: Grid, template: Template, count: int) -> Tensor:
     """A good fit of a small corner is chance, so fits count by the root of their cover."""
-    cover = image.contains(moved(template.coarse_target.points, transforms)).float().mean(1)
-    return fits * cover.sqrt() * _plausible(transforms)
+    cover = batch.contains(moved(template.coarse_target.points, transforms)).float().mean(-1)
+    best = (fits * cover.sqrt() * _plausible(transforms)).topk(count).indices
+    return transforms.take_along_dim(best[..., None, None], 1)
 
 
 def _search(coarse: Grid, template: Template) -> Tensor:
     """Cross-correlates with the template in every pose at every shift. Gives (STARTS, 4, 4)."""
-    size = np.array(coarse.values.shape)
+    size = coarse.shape
     # Correlation by FFT wraps around: padding keeps a brain at one border off the opposite one.
     shape = tuple(int(n) for n in np.maximum((size + 11) // 8 * 8, 32))
     poses, spectra = _posed_spectra(template, shape)

@@ -6,7 +6,6 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from .fingerprint import EMBEDDING_SIZE
 from .grid import Grid, moved
 from .template import Template
 
@@ -27,13 +26,13 @@ def fold_pattern(detail: Grid, transform: Tensor, template: Template) -> Tensor:
     return (folds - torch.linalg.solve(overlaps, means @ folds) @ means).view(inside.shape)
 
 
-def embed(pattern: Tensor) -> Tensor:
+def embed(pattern: Tensor, size: int) -> Tensor:
     """Sums the pattern with random signs into a unit vector, which keeps cosines.
 
     The first half holds the pattern's symmetric part and the second its antisymmetric part, so
     the mirror image's embedding needs no second pass.
     """
-    half = EMBEDDING_SIZE // 2
+    half = size // 2
     parts = torch.stack([pattern[0] + pattern[1], pattern[0] - pattern[1]])
     parts = torch.nn.functional.pad(parts, (0, -parts.shape[1] % half))
     sums = (parts * _signs(parts.shape[1], parts.device)).view(2, -1, half).sum(1)

@@ -10,6 +10,7 @@ from .words import Contrast
 METHOD_VERSION = 1
 
 EMBEDDING_SIZE = 1024
+FINE_SIZE = 8192
 DESCRIPTOR_SIZE = 64
 
 
@@ -33,6 +34,7 @@ class Head:
     fit: float  # correlation with the template
     cover: float  # the share of the template's brain that the scan shows
     embedding: np.ndarray  # (EMBEDDING_SIZE,) float32 of unit length
+    fine_embedding: np.ndarray  # (FINE_SIZE,) likewise, with a third of the error in its cosines
     well_measured: bool  # good enough to show that a record is mixed
 
 
@@ -58,6 +60,7 @@ class Features:
     keypoints: Keypoints
     bare_keypoints: Keypoints  # as if the voxels were 1 mm cubes; none if they nearly are
     anatomy: bool  # false for phantoms, masks and test patterns
+    thumbnail: np.ndarray  # (32³,) int8: coarse detail, with the box taken for a cube
 
 
 @dataclass(frozen=True)
@@ -71,4 +74,9 @@ class FoldMargin:
 
 def mirrored(embedding: np.ndarray) -> np.ndarray:
     """The embedding of the same head with left and right swapped."""
-    return embedding * np.repeat(np.array([1, -1], np.float32), EMBEDDING_SIZE // 2)
+    return embedding * np.repeat(np.array([1, -1], np.float32), embedding.shape[-1] // 2)
+
+
+def likeness(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The cosines between embeddings, with the second ones mirrored where that fits better."""
+    return np.maximum(a @ b.T, a @ mirrored(b).T)

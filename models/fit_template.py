@@ -23,7 +23,7 @@ def fit_template(start: Grid, heads: Sequence[Grid], whole: Sequence[bool]) -> T
     placed = with_skull = [(start, torch.eye(4, device=start.values.device))]
     template = _average(brain, placed, with_skull)
     for _ in range(ROUNDS):
-        alignments = [align(head, template) for head in heads]
+        alignments = [align([head], template)[0] for head in heads]
         ranked = sorted(range(len(heads)), key=lambda n: -alignments[n].fit)
         kept = ranked[: round(KEPT_SHARE * len(heads))]
         placed = [(heads[n], alignments[n].transform) for n in kept]
@@ -40,7 +40,7 @@ def fit_contrast(t1: Template, seeds: Placed, images: Sequence[Grid]) -> tuple[T
             _mean(t1.brain, placed, detail) for detail in (coarse_detail, medium_detail)
         )
         template = replace(t1, coarse=coarse, medium=medium)
-        placed = [(image, align(image, template).transform) for image in images]
+        placed = [(image, align([image], template)[0].transform) for image in images]
     return template, placed
 
 

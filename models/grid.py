@@ -2,10 +2,15 @@
 
 Coordinates are millimetres from the centre of the box, along the voxel axes. Every resampling
 keeps the box, so a transform found at one resolution holds at all others.
+
+A grid may also be a batch of n volumes, each with a shape and box of its own. Its values, extents
+and the points given to it then have n as their first axis, and each volume gets the result that
+it would get alone.
 """
 
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
@@ -14,39 +19,58 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 VOXEL_BLUR = 0.4  # the Gaussian sigma, in voxels, that stands for an image's own resolution
+KERNEL_REACH = 3.5  # in sigmas
 BAND_ROWS = 24  # filter matrices are banded; this many rows at a time skips most of their zeros
 
 
 @dataclass(frozen=True)
 class Grid:
-    values: Tensor  # (x, y, z) float32
+    values: Tensor  # (x, y, z) float32; in a batch, padded at the far ends
     extent: np.ndarray  # (3,) mm
+    shapes: np.ndarray | None = None  # (n, 3), of a batch's volumes without their padding
+
+    @classmethod
+    def batch(cls, images: Sequence["Grid"]) -> "Grid":
+        shapes = np.array([image.shape for image in images])
+        values = images[0].values.new_zeros((len(images), *shapes.max(0)))
+        for padded, image, (x, y, z) in zip(values, images, shapes, strict=True):
+            padded[:x, :y, :z] = image.values
+        return cls(values, np.array([image.extent for image in images]), shapes)
+
+    def unbatched(self) -> list["Grid"]:
+        volumes = zip(self.values, self.extent, self.shape, strict=True)
+        return [Grid(values[:x, :y, :z], extent) for values, extent, (x, y, z) in volumes]
+
+    @property
+    def shape(self) -> np.ndarray:
+        return np.array(self.values.shape) if self.shapes is None else self.shapes
 
     @property
     def spacing(self) -> np.ndarray:
-        return self.extent / self.values.shape
+        return self.extent / self.shape
 
     def tensor(self, array: ArrayLike) -> Tensor:
         """The array as float32 on this grid's device."""
         return torch.as_tensor(np.array(array, np.float32), device=self.values.device)
 
     def holding(self, values: Tensor) -> "Grid":
-        return Grid(values, self.extent)
+        return replace(self, values=values)
 
     def filtered(self, sigma: ArrayLike, shape: ArrayLike | None = None) -> "Grid":
         """Blurs by `sigma` mm and interpolates to `shape`. Borders average only what is inside."""
-        values = self.values
-        sizes = np.asarray(values.shape if shape is None else shape)
-        sigmas = np.asarray(sigma) / self.spacing
+        values, lead = self.values, self.values.shape[:-3]
+        after = (
+            self.shape if shape is None else np.broadcast_to(shape, self.shape.shape).astype(int)
+        )
+        plans = np.stack([self.shape, after, np.round(np.asarray(sigma) / self.spacing, 2)], -1)
         for axis in (2, 1, 0):  # each pass consumes the last axis and puts its result first
-            rows = values.reshape(-1, values.shape[2]).T
-            size = int(sizes[axis])
-            out = values.new_empty((size, rows.shape[1]))
-            bands = _bands(len(rows), size, round(float(sigmas[axis]), 2), values.device)
-            for target, source, weights in bands:
-                torch.mm(weights, rows[source], out=out[target])
-            values = out.view(size, values.shape[0], values.shape[1])
-        return self.holding(values)
+            rows = values.reshape(lead.numel(), -1, values.shape[-1]).mT
+            out = values.new_empty((len(rows), after[..., axis].max(), rows.shape[2]))
+            plan = tuple(map(tuple, plans[..., axis, :].reshape(-1, 3).tolist()))
+            for target, source, weights in _bands(plan, values.device):
+                torch.bmm(weights, rows[:, source], out=out[:, target])
+            values = out.view(*lead, -1, *values.shape[-3:-1])
+        return Grid(values, self.extent, after if lead else None)
 
     def at_resolution(self, step: ArrayLike, sigma: ArrayLike) -> "Grid":
         """Resamples to about `step` mm, blurred to `sigma` mm counting the image's own blur."""
@@ -65,22 +89,43 @@ class Grid:
 
     def sample(self, points: Tensor) -> Tensor:
         """Trilinear values at `points` (..., 3); beyond the box, those at its border."""
-        unit = (points * self.tensor(2 / self.extent)).reshape(1, 1, 1, -1, 3)
-        volume = self.values.permute(2, 1, 0)[None, None]
-        values = grid_sample(volume, unit, padding_mode="border", align_corners=False)
+        volumes = self.values.reshape(-1, 1, *self.values.shape[-3:]).permute(0, 1, 4, 3, 2)
+        scale, shift, last = self._to_unit_box
+        unit = points.reshape(len(volumes), 1, 1, -1, 3) * scale
+        if len(volumes) > 1:
+            unit = unit.add_(shift).minimum(last)
+        values = grid_sample(volumes, unit, padding_mode="border", align_corners=False)
         return values.view(points.shape[:-1])
 
+    @cached_property
+    def _to_unit_box(self) -> tuple[Tensor, ...]:
+        """From mm to the padded box's -1 to 1: a scale and a shift. And the last voxel's place."""
+        padded = np.array(self.values.shape[-3:])
+        terms = (
+            2 / (self.spacing * padded),
+            self.shape / padded - 1,
+            (2 * self.shape - 1) / padded - 1,
+        )
+        return self.tensor(terms).view(3, -1, 1, 1, 1, 3).unbind()
+
     def contains(self, points: Tensor, margin: ArrayLike = 0) -> Tensor:
-        inside = points.abs() <= self.tensor(self.extent / 2 - np.asarray(margin))
+        inside = points.abs() <= self._beside(points, self.extent / 2 - np.asarray(margin))
         return inside[..., 0] & inside[..., 1] & inside[..., 2]
 
     def position(self, indices: Tensor) -> Tensor:
         """The coordinates of voxel `indices` (..., 3)."""
-        return (indices + 0.5) * self.tensor(self.spacing) - self.tensor(self.extent / 2)
+        spacing, corner = (self._beside(indices, mm) for mm in (self.spacing, self.extent / 2))
+        return (indices + 0.5) * spacing - corner
 
     def points(self) -> Tensor:
-        """The coordinates of all voxels, (x, y, z, 3)."""
+        """The coordinates of all voxels of one volume, (x, y, z, 3)."""
         return self.position(self.tensor(np.moveaxis(np.indices(self.values.shape), 0, -1)))
+
+    def _beside(self, points: Tensor, vectors: np.ndarray) -> Tensor:
+        """Each volume's vector, shaped to broadcast against its points."""
+        return self.tensor(
+            np.expand_dims(vectors, tuple(range(-2, vectors.ndim - points.ndim - 2, -1)))
+        )
 
 
 def moved(points: Tensor, transform: Tensor) -> Tensor:
@@ -88,24 +133,31 @@ def moved(points: Tensor, transform: Tensor) -> Tensor:
     return points @ transform[..., :3, :3].mT + transform[..., None, :3, 3]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=512)
 def _bands(
-    size_in: int, size_out: int, sigma: float, device: torch.device
+    plan: tuple[tuple[float, float, float], ...], device: torch.device
 ) -> list[tuple[slice, slice, Tensor]]:
-    """The non-zero blocks of the matrix that blurs one axis and interpolates it linearly."""
-    index = np.arange(size_in)
-    centres = ((np.arange(size_out) + 0.5) * size_in / size_out - 0.5).clip(0, size_in - 1)
-    below = centres.astype(int)
-    matrix = np.zeros((size_out, size_in))
-    for tap, share in ((below, 1 - (centres - below)), (below + 1, centres - below)):
-        distance = (index - tap.clip(max=size_in - 1)[:, None]) / max(sigma, 1e-3)
-        kernel = np.exp(-0.5 * np.minimum(distance**2, 16)) * (np.abs(distance) <= 3.5)
-        matrix += share[:, None] * kernel / kernel.sum(1, keepdims=True)
+    """The non-zero blocks of the matrices that blur one axis and interpolate it linearly.
+
+    `plan` gives each volume's size before and after, and its sigma in voxels.
+    """
+    before, after, sigma = np.transpose(plan)[:, :, None]
+    rows = np.arange(after.max())
+    centres = ((rows + 0.5) * before / after - 0.5).clip(0, before - 1)
+    taps = np.stack([centres // 1, np.minimum(centres // 1 + 1, before - 1)])  # (2, n, rows)
+    shares = np.stack([1 - centres % 1, centres % 1]) * (rows < after)
+    low = np.maximum(taps - KERNEL_REACH * sigma // 1, 0)
+    high = np.minimum(taps + KERNEL_REACH * sigma // 1, before - 1)
+
+    terms = np.array(np.broadcast_arrays(taps, shares, low, high, sigma.clip(1e-3)), np.float32)
+    tap, share, first, last, width = torch.as_tensor(terms[..., None], device=device)
+    index = torch.arange(before.max(), dtype=torch.float32, device=device)
+    kernels = ((index - tap) / width).square_().clamp_(max=16).mul_(-0.5).exp_()
+    kernels *= (first <= index) & (index <= last)
+    matrices = (kernels * (share / kernels.sum(-1, keepdim=True))).sum(0)
     bands = []
-    for start in range(0, size_out, BAND_ROWS):
+    for start in range(0, len(rows), BAND_ROWS):
         target = slice(start, start + BAND_ROWS)
-        used = np.flatnonzero(matrix[target].any(0))
-        source = slice(used[0], used[-1] + 1)
-        weights = torch.tensor(matrix[target, source], dtype=torch.float32, device=device)
-        bands.append((target, source, weights))
+        source = slice(int(low[..., target].min()), int(high[..., target].max()) + 1)
+        bands.append((target, source, matrices[:, target, source]))
     return bands

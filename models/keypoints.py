@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .batching import in_batches
 from .fingerprint import DESCRIPTOR_SIZE, Keypoints
 from .grid import Grid
 
@@ -33,96 +35,118 @@ NO_KEYPOINTS = Keypoints(
 )
 
 
-def find_keypoints(image: Grid) -> Keypoints:
+def find_keypoints(images: Sequence[Grid]) -> list[Keypoints]:
     """Ordered so that any first part holds the strongest of every octave."""
+    return in_batches(_in_batch, images, _octave_steps)
+
+
+def _octave_steps(image: Grid) -> tuple[float, ...]:
     step = FINEST_STEP_MM
     while np.prod(image.extent / step) > MOST_VOXELS or step < 0.6 * image.spacing.min():
         step *= 2
-    found, order = [], []
-    for most in MOST_KEYPOINTS:
-        if image.extent.min() < 6 * step:
-            break
-        found.append(_in_octave(image, step, most))
-        order.append(np.arange(len(found[-1][0])) / most)
-        step *= 2
-    if not found:
-        return NO_KEYPOINTS
+    steps = (step * 2**octave for octave in range(len(MOST_KEYPOINTS)))
+    return tuple(step for step in steps if image.extent.min() >= 6 * step)
+
+
+def _in_batch(batch: Grid) -> list[Keypoints]:
+    octaves, order = [], []
+    for step, most in zip(_octave_steps(batch.unbatched()[0]), MOST_KEYPOINTS, strict=False):
+        octaves.append(_in_octave(batch, step, most))
+        order.append(np.arange(octaves[-1][0].shape[1]) / most)
+    if not octaves:
+        return [NO_KEYPOINTS] * len(batch.values)
     ranking = np.argsort(np.concatenate(order), kind="stable")
-    return Keypoints(*(torch.cat(part).cpu().numpy()[ranking] for part in zip(*found, strict=True)))
+    kept, *parts = (torch.cat(p, 1).cpu().numpy()[:, ranking] for p in zip(*octaves, strict=True))
+    return [Keypoints(*(part[n, own] for part in parts)) for n, own in enumerate(kept)]
 
 
-def _in_octave(image: Grid, step: float, most: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _in_octave(batch: Grid, step: float, most: int) -> tuple[Tensor, ...]:
+    """(n, m, ...): which places hold a keypoint, and then the fields of `Keypoints`."""
     sigmas = FIRST_SIGMA * step * 2 ** (np.arange(-1, SCALES + 2) / SCALES)
-    blurs = [image.at_resolution(step, sigmas[0])]
+    blurs = [batch.at_resolution(step, sigmas[0])]
     blurs += [blurs[0].filtered(math.sqrt(s**2 - sigmas[0] ** 2)) for s in sigmas[1:]]
     differences = blurs[0].values.new_empty((SCALES + 2, *blurs[0].values.shape))
     for level, (finer, coarser) in enumerate(itertools.pairwise(blurs)):
         torch.sub(finer.values, coarser.values, out=differences[level]).abs_()
-    places = _peaks(differences, 2 * most)
-    positions = blurs[0].position(places[:, 1:])
-    scales = float(sigmas[0]) * 2 ** (places[:, 0] / SCALES)
+    found, places = _peaks(differences, batch.tensor(blurs[0].shape), 2 * most)
+    positions = blurs[0].position(places[..., 1:])
+    scales = float(sigmas[0]) * 2 ** (places[..., 0] / SCALES)
 
     source = blurs[1]
     frames, roundness = _frames(source, positions, scales)
-    clear = (positions.abs() + 1.5 * scales[:, None] < image.tensor(image.extent / 2)).all(1)
-    kept = ((roundness > LEAST_ROUNDNESS) & clear).nonzero()[:, 0]
-    kept = kept[(roundness[kept] < ROUND).byte().argsort(stable=True)[:most]]
+    reach = positions.abs() + 1.5 * scales[..., None]
+    found &= (roundness > LEAST_ROUNDNESS) & (reach < batch.tensor(batch.extent / 2)[:, None]).all(
+        -1
+    )
+    ranking = torch.where(found, (roundness < ROUND).int(), 2).argsort(stable=True)
+    kept = torch.arange(len(found), device=found.device)[:, None], ranking[:, :most]
     positions, scales, frames = positions[kept], scales[kept], frames[kept]
-    return positions, scales, frames, _descriptors(source, positions, scales, frames)
+    return found[kept], positions, scales, frames, _descriptors(source, positions, scales, frames)
 
 
-def _peaks(response: Tensor, most: int) -> Tensor:
-    """The strongest maxima over space and scale, as fractional (level, x, y, z)."""
-    core = response[1:-1, 1:-1, 1:-1, 1:-1]
+def _peaks(response: Tensor, shapes: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """From (level, n, x, y, z), each volume's strongest maxima over space and scale.
+
+    Gives (n, m) whether there is one, and (n, m, 4) its fractional level, x, y and z.
+    """
+    core = response[1:-1, :, 1:-1, 1:-1, 1:-1]
     # Comparing along two axes leaves so few voxels that the rest is cheaper by look-up.
-    rival = torch.maximum(response[:-2, 1:-1, 1:-1, 1:-1], response[2:, 1:-1, 1:-1, 1:-1])
+    rival = torch.maximum(response[:-2, :, 1:-1, 1:-1, 1:-1], response[2:, :, 1:-1, 1:-1, 1:-1])
     for shifted in (slice(None, -2), slice(2, None)):
-        torch.maximum(rival, response[1:-1, 1:-1, 1:-1, shifted], out=rival)
-        torch.maximum(rival, response[1:-1, 1:-1, shifted, 1:-1], out=rival)
-    places = (core > rival.clamp_(min=LEAST_CONTRAST)).nonzero() + 1
-    strides = torch.tensor(response.stride(), device=response.device)
-    flat, index = response.view(-1), (places * strides).sum(1)
+        torch.maximum(rival, response[1:-1, :, 1:-1, 1:-1, shifted], out=rival)
+        torch.maximum(rival, response[1:-1, :, 1:-1, shifted, 1:-1], out=rival)
+    maxima = (core > rival.clamp_(min=LEAST_CONTRAST)).nonzero()
+    owners, places = maxima[:, 1], maxima[:, [0, 2, 3, 4]] + 1
+    strides = torch.tensor(response.stride(), device=response.device)[[0, 2, 3, 4]]
+    flat, index = response.view(-1), (places * strides).sum(1) + owners * response.stride(1)
     around = (torch.tensor(_NEIGHBOURS, device=response.device) * strides[1:]).sum(1)
-    peaks = (flat[index] >= flat[index[:, None] + around].amax(1)).nonzero()[:, 0]
-    best = peaks[flat[index[peaks]].argsort(descending=True, stable=True)[:most]]
-    index = index[best, None]
+    unpadded = (places[:, 1:] < shapes[owners] - 1).all(1)
+    peaks = (unpadded & (flat[index] >= flat[index[:, None] + around].amax(1))).nonzero()[:, 0]
+    peaks = peaks[flat[index[peaks]].argsort(descending=True, stable=True)]
+    peaks = peaks[owners[peaks].argsort(stable=True)]
+
+    index = index[peaks, None]
     before, peak, after = flat[index - strides], flat[index], flat[index + strides]
-    return places[best] + (after - before) / (2 * (2 * peak - before - after)).clamp(min=1e-9)
+    refined = places[peaks] + (after - before) / (2 * (2 * peak - before - after)).clamp(min=1e-9)
+    counts = owners[peaks].bincount(minlength=len(shapes))[:, None]
+    ranks = torch.arange(max(min(int(counts.max()), most), 1), device=response.device)
+    rows = torch.where(ranks < counts, counts.cumsum(0) - counts + ranks, len(peaks))
+    return ranks < counts, torch.cat([refined, refined.new_ones(1, 4)])[rows]
 
 
-def _gradients(image: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Windowed gradients (n, size³, 3) on patches whose steps are the columns of `axes`.
+def _gradients(batch: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """Windowed gradients (n, m, size³, 3) on patches whose steps are the columns of `axes`.
 
     Also gives the places of the gradients (size³, 3), from -1 to 1 across the patch.
     """
-    lattice = image.tensor(np.indices((size + 1,) * 3).reshape(3, -1).T - size / 2)
-    patches = image.sample(positions[:, None] + lattice @ axes.mT).view(-1, *(size + 1,) * 3)
-    cubes = [patches[:, x : x + size, y : y + size, z : z + size] for x, y, z in _CORNERS.clip(0)]
-    gradients = torch.stack(cubes, -1).flatten(1, 3) @ image.tensor(_CORNERS)
-    places = image.tensor(np.indices((size,) * 3).reshape(3, -1).T * 2 + 1 - size) / size
+    lattice = batch.tensor(np.indices((size + 1,) * 3).reshape(3, -1).T - size / 2)
+    patches = batch.sample(positions[:, :, None] + lattice @ axes.mT).unflatten(2, (size + 1,) * 3)
+    cubes = [patches[..., x : x + size, y : y + size, z : z + size] for x, y, z in _CORNERS.clip(0)]
+    gradients = torch.stack(cubes, -1).flatten(2, 4) @ batch.tensor(_CORNERS)
+    places = batch.tensor(np.indices((size,) * 3).reshape(3, -1).T * 2 + 1 - size) / size
     radius = places.square().sum(1, keepdim=True)
-    return gradients * torch.exp(-radius) * (radius < 1.3), places
+    return gradients * (torch.exp(-radius) * (radius < 1.3)), places
 
 
-def _frames(image: Grid, positions: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+def _frames(batch: Grid, positions: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     """The principal axes of the gradients, each pointing uphill, and how blob-like they are.
 
     Choosing all three signs from the image makes descriptors equal in a mirrored copy.
     """
-    axes = scales[:, None, None] * image.tensor(np.eye(3))
-    gradients, _ = _gradients(image, positions, axes, 6)
+    axes = scales[..., None, None] * batch.tensor(np.eye(3))
+    gradients, _ = _gradients(batch, positions, axes, 6)
     moments, frames = torch.linalg.eigh(gradients.mT @ gradients)
-    uphill = gradients.sum(1, keepdim=True) @ frames
-    roundness = 27 * moments.prod(1) / moments.sum(1).clamp(min=1e-9) ** 3
+    uphill = gradients.sum(-2, keepdim=True) @ frames
+    roundness = 27 * moments.prod(-1) / moments.sum(-1).clamp(min=1e-9) ** 3
     return frames * torch.where(uphill < 0, -1, 1), roundness
 
 
-def _descriptors(image: Grid, positions: Tensor, scales: Tensor, frames: Tensor) -> Tensor:
+def _descriptors(batch: Grid, positions: Tensor, scales: Tensor, frames: Tensor) -> Tensor:
     """Eight gradient directions in each of 2×2×2 cells, every sum replaced by its rank."""
-    axes = frames * (PATCH_STEP * scales[:, None, None])
-    gradients, places = _gradients(image, positions, axes, PATCH)
-    corners = image.tensor(_CORNERS)
+    axes = frames * (PATCH_STEP * scales[..., None, None])
+    gradients, places = _gradients(batch, positions, axes, PATCH)
+    corners = batch.tensor(_CORNERS)
     cells = (0.5 + 2 * places[:, None] * corners).clamp(0, 1).prod(2)
-    strength = gradients.norm(dim=2, keepdim=True)
+    strength = gradients.norm(dim=-1, keepdim=True)
     directions = (gradients @ corners.T - strength * 0.8).clamp_(min=0)
-    return (cells.T @ directions).flatten(1).argsort(stable=True).argsort().byte()
+    return (cells.T @ directions).flatten(2).argsort(stable=True).argsort().byte()

@@ -1,12 +1,15 @@
-"""From a preview to its features, on the CPU or a GPU alike."""
+"""From previews to their features, on the CPU or a GPU alike."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from .alignment import Alignment, align
 from .anatomy import looks_drawn, looks_like_anatomy
+from .batching import in_batches
 from .embedding import embed, fold_pattern
-from .fingerprint import Features, Head, Preview, mirrored
+from .fingerprint import EMBEDDING_SIZE, FINE_SIZE, Features, Head, Preview, mirrored
 from .grid import Grid, moved
 from .keypoints import NO_KEYPOINTS, find_keypoints
 from .preview import as_grid
@@ -28,36 +31,74 @@ MOST_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
 
 
 @torch.inference_mode()
-def measure(preview: Preview, device: str) -> Features:
-    image = as_grid(preview, device)
-    head = None if looks_drawn(image) else _head(image, device)
+def measure(previews: Sequence[Preview], device: str) -> list[Features]:
+    """Each preview's features are the same whichever others it is measured with."""
+    images = [as_grid(preview, device) for preview in previews]
+    heads = _heads({n: image for n, image in enumerate(images) if _may_be_head(image)}, device)
     # A tool that loses the header leaves 1 mm cubes, so such a copy shows this view of the scan.
-    cubes = np.allclose(preview.native_spacing, 1, atol=0.12)
-    bare = NO_KEYPOINTS if cubes else find_keypoints(Grid(image.values, preview.native_shape * 1.0))
-    if head:
-        anatomy = bool(head.embedding @ mirrored(head.embedding) < MOST_SYMMETRY)
-    else:
-        anatomy = looks_like_anatomy(image)
-    return Features(preview.native_spacing, head, find_keypoints(image), bare, anatomy)
+    as_cubes = {
+        n: Grid(images[n].values, preview.native_shape * 1.0)
+        for n, preview in enumerate(previews)
+        if not np.allclose(preview.native_spacing, 1, atol=0.12)
+    }
+    bare = dict(zip(as_cubes, find_keypoints(list(as_cubes.values())), strict=True))
+    thumbnails = in_batches(_thumbnails, [Grid(image.values, np.full(3, 32.0)) for image in images])
+    return [
+        Features(
+            preview.native_spacing,
+            heads.get(n),
+            keypoints,
+            bare.get(n, NO_KEYPOINTS),
+            anatomy=_asymmetric(heads[n]) if n in heads else looks_like_anatomy(images[n]),
+            thumbnail=thumbnails[n],
+        )
+        for n, (preview, keypoints) in enumerate(zip(previews, find_keypoints(images), strict=True))
+    ]
 
 
-def _head(image: Grid, device: str) -> Head | None:
-    if image.extent.min() < HEAD_EXTENTS_MM[0] or image.extent.max() > HEAD_EXTENTS_MM[1]:
-        return None
-    if image.extent.prod() > LARGEST_HEAD_BOX_MM3:
-        return None
-    placings = {}
+def _thumbnails(batch: Grid) -> list[np.ndarray]:
+    detail = batch.at_resolution(1, 0.5).detail(1, 0.02).values.flatten(1)
+    return list((24 * detail).round().clamp(-127, 127).char().cpu().numpy())
+
+
+def _may_be_head(image: Grid) -> bool:
+    sides_fit = HEAD_EXTENTS_MM[0] <= image.extent.min() <= image.extent.max() <= HEAD_EXTENTS_MM[1]
+    return bool(
+        sides_fit and image.extent.prod() <= LARGEST_HEAD_BOX_MM3 and not looks_drawn(image)
+    )
+
+
+def _asymmetric(head: Head) -> bool:
+    return bool(head.embedding @ mirrored(head.embedding) < MOST_SYMMETRY)
+
+
+def _heads(images: dict[int, Grid], device: str) -> dict[int, Head]:
+    """Each contrast's template is tried on the images that none before it surely fits."""
+    best: dict[int, tuple[Alignment, Contrast]] = {}
     for contrast in Contrast:
-        placings[contrast] = align(image, shipped_template(device, contrast))
-        if placings[contrast].fit >= SURE_FIT:
+        unsure = [n for n in images if n not in best or best[n][0].fit < SURE_FIT]
+        if not unsure:
             break
-    contrast = max(placings, key=lambda contrast: placings[contrast].fit)
-    placed, template = placings[contrast], shipped_template(device, contrast)
-    cover = float(image.contains(moved(template.fold_points, placed.transform)).float().mean())
-    if not (placed.fit >= LEAST_FIT and cover >= LEAST_COVER):
+        placings = align([images[n] for n in unsure], shipped_template(device, contrast))
+        for n, placed in zip(unsure, placings, strict=True):
+            if n not in best or placed.fit > best[n][0].fit:
+                best[n] = placed, contrast
+    heads = {}
+    for contrast in Contrast:
+        own = [n for n, (placed, c) in best.items() if c is contrast and placed.fit >= LEAST_FIT]
+        for n, detail in zip(own, as_t1([images[n] for n in own], contrast), strict=True):
+            if head := _head(detail, best[n][0], contrast, device):
+                heads[n] = head
+    return heads
+
+
+def _head(detail: Grid, placed: Alignment, contrast: Contrast, device: str) -> Head | None:
+    template = shipped_template(device, contrast)
+    cover = float(detail.contains(moved(template.fold_points, placed.transform)).float().mean())
+    if cover < LEAST_COVER:
         return None
-    detail = as_t1(image, contrast)
-    embedding = embed(fold_pattern(detail, placed.transform, template)).cpu().numpy()
+    pattern = fold_pattern(detail, placed.transform, template)
+    embedding, fine = (embed(pattern, size).cpu().numpy() for size in (EMBEDDING_SIZE, FINE_SIZE))
     well_measured = (
         contrast is Contrast.T1
         and placed.fit >= WELL_MEASURED_FIT
@@ -65,7 +106,7 @@ def _head(image: Grid, device: str) -> Head | None:
         and _shows_folds(detail, placed, template)
     )
     transform = placed.transform.cpu().double().numpy()
-    return Head(contrast, transform, placed.fit, cover, embedding, well_measured)
+    return Head(contrast, transform, placed.fit, cover, embedding, fine, well_measured)
 
 
 def _shows_folds(detail: Grid, placed: Alignment, template: Template) -> bool:

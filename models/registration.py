@@ -69,26 +69,31 @@ def refine(
     """Improves `transforms` (k, 4, 4), from target to image coordinates, side by side.
 
     Returns them with their correlations before the last step. Points that fall outside the image
-    count for nothing, so partial cover does not pull the fit.
+    count for nothing, so partial cover does not pull the fit. A batch takes (n, k, 4, 4).
     """
     identity = torch.eye(4, device=transforms.device)
     units = image.tensor([1 / LEVER_MM] * 3 + [1])
     freedom = image.tensor(_RIGID if rigid else np.eye(12))
     jacobian = target.jacobian @ freedom.T
+    least_change = image.tensor(0.005 * image.spacing.min(-1, keepdims=True))
+    unsettled = torch.ones_like(least_change, dtype=torch.bool)
+    fits = transforms.new_zeros(transforms.shape[:-2])
     for _ in range(steps):
         points = moved(target.points, transforms)
         inside = image.contains(points).float()
         seen, wanted = image.sample(points) * inside, target.values * inside
-        fit = correlation(seen, wanted)
+        fits = torch.where(unsettled, correlation(seen, wanted), fits)
         # The image holds the target times a gain, plus detail of its own.
-        gain = fit.clamp(min=0.15) * seen.norm(dim=1) / wanted.norm(dim=1).clamp(min=1e-6)
-        residual = seen / gain.clamp(min=1e-6)[:, None] - wanted
-        hessian = (jacobian * inside[:, :, None]).mT @ jacobian
-        diagonal = hessian.diagonal(dim1=1, dim2=2)
-        diagonal += DAMPING * diagonal.mean(1, keepdim=True) + 1e-6
-        change = (torch.linalg.solve(hessian, residual @ jacobian) @ freedom).view(-1, 3, 4)
+        gain = fits.clamp(min=0.15) * seen.norm(dim=-1) / wanted.norm(dim=-1).clamp(min=1e-6)
+        residual = seen / gain.clamp(min=1e-6)[..., None] - wanted
+        hessian = (jacobian * inside[..., None]).mT @ jacobian
+        diagonal = hessian.diagonal(dim1=-2, dim2=-1)
+        diagonal += DAMPING * diagonal.mean(-1, keepdim=True) + 1e-6
+        solved = torch.linalg.solve_ex(hessian, (residual @ jacobian)[..., None]).result[..., 0]
+        change = (solved @ freedom * unsettled[..., None]).unflatten(-1, (3, 4))
         update = identity + torch.nn.functional.pad(change * units, (0, 0, 0, 1))
         transforms = transforms @ torch.linalg.inv_ex(update).inverse.nan_to_num()
-        if change.abs().max() < 0.005 * image.spacing.min():
+        unsettled = change.abs().flatten(-3).amax(-1, keepdim=True) >= least_change
+        if not unsettled.any():
             break
-    return transforms, fit
+    return transforms, fits

@@ -28,4 +28,4 @@ class Side:
     @cached_property
     def t1_detail(self) -> Grid:
         assert self.features.head
-        return as_t1(self.image, self.features.head.contrast)
+        return as_t1([self.image], self.features.head.contrast)[0]

@@ -1,5 +1,6 @@
 """Turns a T2 or FLAIR scan's fine detail into a T1's, so that all contrasts share one index."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .alignment import FLAT
+from .batching import in_batches
 from .grid import Grid
 from .words import Contrast
 
@@ -38,11 +40,11 @@ def channels(image: Grid) -> Tensor:
     return torch.stack([4 * fine.values - 2, *(fine.detail(mm, FLAT).values for mm in (3.0, 9.0))])
 
 
-def as_t1(image: Grid, contrast: Contrast) -> Grid:
-    """The fine detail that a T1 of the same head would show."""
+def as_t1(images: Sequence[Grid], contrast: Contrast) -> list[Grid]:
+    """The fine detail that a T1 of each head would show."""
     if contrast is Contrast.T1:
-        return fine_detail(image)
-    return translate(_shipped(contrast, str(image.values.device)), image)
+        return in_batches(lambda batch: fine_detail(batch).unbatched(), images)
+    return [translate(_shipped(contrast, str(image.values.device)), image) for image in images]
 
 
 def translate(network: nn.Module, image: Grid) -> Grid:

@@ -11,9 +11,8 @@ import torch
 
 from .alterations import describe_copy, describe_orientation
 from .consensus import find_consensus
-from .fingerprint import FoldMargin, mirrored
+from .fingerprint import FoldMargin, likeness
 from .folds import compare_folds
-from .grid import Grid
 from .noise import shared_noise
 from .overlay import Overlay, overlay
 from .registration import correlation
@@ -30,6 +29,7 @@ LEAST_SHARED_BRAIN = 0.4
 SAME_FOLDS = 0.4  # strangers 0.01 ± 0.03; one person 0.66 or more
 LEAST_VOTES = 4  # strangers' bodies get none
 LEAST_VOTES_AGAINST_FOLDS = 40  # strangers' heads get up to 25
+LEAST_BOX_TO_BOX = 0.75  # of thumbnails, for the boxes to give a start
 # The least correlation by resolution in mm: coarse images of strangers look more alike.
 # They reach 0.33 ± 0.05 at 2 mm, 0.50 ± 0.05 at 2.7, 0.62 ± 0.04 at 3.6 and 0.72 ± 0.04 at 5.5.
 LEAST_CORRELATION = {2.0: 0.64, 2.4: 0.66, 2.7: 0.76, 3.6: 0.86, 5.5: 0.94}
@@ -72,7 +72,9 @@ def _across_contrasts(a: Side, b: Side) -> Verdict | None:
     first, second = a.features.head, b.features.head
     if not (first and second and a.features.anatomy and b.features.anatomy):
         return None
-    if first.contrast is second.contrast or compare_folds(a, b).correlation < LEAST_TO_REGISTER:
+    if first.contrast is second.contrast or not _embeddings_agree(a, b, LEAST_TO_REGISTER):
+        return None
+    if compare_folds(a, b).correlation < LEAST_TO_REGISTER:
         return None
     folds = compare_folds(a, b, register=True)
     if (
@@ -92,8 +94,7 @@ def _across_contrasts(a: Side, b: Side) -> Verdict | None:
 def _embeddings_agree(a: Side, b: Side, least: float) -> bool:
     if not (a.features.head and b.features.head):
         return False
-    mine, theirs = a.features.head.embedding, b.features.head.embedding
-    return max(mine @ theirs, mine @ mirrored(theirs)) >= least
+    return bool(likeness(a.features.head.fine_embedding, b.features.head.fine_embedding) >= least)
 
 
 def _stretch(transform: np.ndarray) -> float:
@@ -115,10 +116,8 @@ def _starts(a: Side, b: Side, routes: Collection[Route]) -> Iterator[tuple[np.nd
                 yield bare.transform @ np.diag([*1 / a.features.spacing, 1]), False
         if found.votes >= least_votes:
             yield found.transform, False
-    if {Route.COPY_CODE, Route.UIDS} & set(routes):
-        box_to_box = np.diag([*b.preview.extent / a.preview.extent, 1])
-        if _rough_agreement(a, b) > 0.75:
-            yield box_to_box, False
+    if {Route.COPY_CODE, Route.UIDS} & set(routes) and _rough_agreement(a, b) > LEAST_BOX_TO_BOX:
+        yield np.diag([*b.preview.extent / a.preview.extent, 1]), False
 
 
 def _judge(a: Side, b: Side, found: Overlay, *, same_folds: bool) -> Verdict | None:
@@ -165,11 +164,7 @@ def _is_bare(side: Side) -> bool:
 
 def _rough_agreement(a: Side, b: Side) -> float:
     """Of coarse detail with the two boxes laid over each other. Stripped strangers fail here."""
-    coarse = [
-        Grid(side.image.values, np.full(3, 32.0)).at_resolution(1, 0.5).detail(1, 0.02).values
-        for side in (a, b)
-    ]
-    return float(correlation(coarse[0].flatten(), coarse[1].flatten()))
+    return float(correlation(*(torch.tensor(side.features.thumbnail).float() for side in (a, b))))
 
 
 def _to_mm(volume: Volume, side: Side) -> np.ndarray:

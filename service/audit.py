@@ -44,7 +44,7 @@ def queue_paths(
     progress: Progress,
 ) -> None:
     origins = [os.path.abspath(path) for path in paths]  # noqa: PTH100 - links stay as given
-    discovery = Discovery(workspace, pipeline.workers, patterns, progress)
+    discovery = Discovery(workspace, pipeline.compute.workers, patterns, progress)
     register_audit(workspace, {origin: discovery.sources(Path(origin)) for origin in origins})
     run = workspace.record_run(command="audit", sources=origins, **vars(patterns))
     saved = {

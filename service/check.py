@@ -4,60 +4,62 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 
 from sqlalchemy import delete, func, select, update
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
 from dejascan.adapters.database import CASES_STALE, fact, set_fact
 from dejascan.adapters.schema import PairRow, ScanRow, SourceRow, Work
 from dejascan.models.words import Kind, Status, Verdict
 
 from .clusters import Clusters
-from .findings import ALL_PAIRS_UP_TO, COMPARABLE, Findings
+from .comparing import Comparer
+from .findings import ALL_PAIRS_UP_TO, Findings
+from .indexing import LiveIndex
 from .mixed import find_mixed
 from .progress import Progress
+from .scans import COMPARABLE, Scan, load_scans
 from .settings import Check
-from .similar import Searcher
+from .similar import find_similar, search
 from .uids import find_shared_uids
 from .workspace import Workspace
 
-BATCH = 200  # an interrupted run repeats at most this many
+BATCH = 1000  # an interrupted run repeats at most this many
 
 _EXACT = Verdict(Kind.EXACT, 1, "Every voxel has the same value.")
 _SAME_RANKS = Verdict(
     Kind.COPY, 1, "The same acquisition: only the intensity scale or rounding differs."
 )
+_PENDING = ScanRow.status == Status.PENDING
 
 
 def check_scans(
-    workspace: Workspace, searcher: Searcher, workers: Executor, progress: Progress
+    workspace: Workspace, live: LiveIndex, workers: Executor, progress: Progress
 ) -> None:
+    settings, comparer = workspace.settings.check, Comparer(workspace, workers)
     with workspace.db() as db:
         if db.scalar(select(SourceRow.id).filter_by(work=Work.GONE).limit(1)):
             return  # a moved file would be flagged as a copy of itself
-        _follow_settings(db, workspace.settings.check)
-        if not workspace.settings.check.include_derived:
+        _follow_settings(db, settings)
+        if not settings.include_derived:
             _skip_reformats(db)
-        pending = select(ScanRow).filter_by(status=Status.PENDING).order_by(ScanRow.id)
-        total, done = db.scalar(select(func.count()).select_from(pending.subquery())) or 0, 0
-        if not total:
+        if not (pending := db.scalars(select(ScanRow.fingerprint_id).where(_PENDING)).all()):
             return
-        progress("Checking", 0, total)
-        searcher.update(db)
-        clusters = Clusters(db)
-        loaded = pending.options(
-            *map(selectinload, (ScanRow.source, ScanRow.record, ScanRow.fingerprint))
+        index, clusters, done = (
+            live.holding(db, set(filter(None, pending)), progress),
+            Clusters(db),
+            0,
         )
-        while scans := db.scalars(loaded.limit(BATCH)).all():
-            findings = Findings(clusters, workspace.settings.check)
+        progress("Checking", done, len(pending))
+        while scans := load_scans(db, _PENDING, most=BATCH):
+            findings = Findings(clusters, settings)
             _find_identical(db, scans, findings)
-            searcher.find_similar(db, scans, workers, findings)
-            find_shared_uids(workspace, db, scans, workers, findings)
+            neighbours = search(db, index, scans, workspace.method.least_cosine)
+            find_similar(db, neighbours, comparer, findings)
+            find_shared_uids(db, scans, comparer, findings)
             find_mixed(workspace, db, scans, workers, findings)
             findings.store(db)
-            set_fact(db, CASES_STALE, "yes")
-            for scan in scans:
-                _conclude(scan, findings)
+            _conclude(db, scans, findings)
             db.commit()
-            progress("Checking", done := done + len(scans), total)
+            progress("Checking", done := done + len(scans), len(pending))
 
 
 def _follow_settings(db: Session, settings: Check) -> None:
@@ -67,37 +69,42 @@ def _follow_settings(db: Session, settings: Check) -> None:
         db.execute(delete(PairRow))
         db.execute(update(ScanRow).filter_by(status=Status.CHECKED).values(status=Status.PENDING))
         set_fact(db, "check settings", current)
+        set_fact(db, CASES_STALE, "yes")
         db.commit()
 
 
 def _skip_reformats(db: Session) -> None:
-    derived = ScanRow.derived
-    for scan in db.scalars(select(ScanRow).filter_by(status=Status.PENDING).where(derived)).all():
+    for scan in db.scalars(select(ScanRow).where(_PENDING, ScanRow.derived)).all():
         beside = select(ScanRow.id).filter_by(study_uid=scan.study_uid, record_id=scan.record_id)
-        if db.scalar(beside.where(COMPARABLE, ~derived).limit(1)):
+        if db.scalar(beside.where(COMPARABLE, ~ScanRow.derived).limit(1)):
             scan.status, scan.reason = Status.SKIPPED, "a reformat of a series that is present"
     db.commit()
 
 
-def _find_identical(db: Session, scans: Sequence[ScanRow], findings: Findings) -> None:
+def _find_identical(db: Session, scans: Sequence[Scan], findings: Findings) -> None:
     """Equal values have equal ranks, so one look-up finds both kinds."""
-    for scan in scans:
-        alike = select(ScanRow).where(COMPARABLE, ScanRow.ranks == scan.ranks).order_by(ScanRow.id)
-        others = db.scalars(alike.limit(ALL_PAIRS_UP_TO + 1)).all()
+    held = select(ScanRow.ranks).where(ScanRow.ranks.in_({scan.ranks for scan in scans}))
+    repeated = set(db.scalars(held.group_by(ScanRow.ranks).having(func.count() > 1)))
+    for scan in (scan for scan in scans if scan.ranks in repeated):
+        alike = COMPARABLE & (ScanRow.ranks == scan.ranks)
+        others = load_scans(db, alike, most=ALL_PAIRS_UP_TO + 1)
         if len(others) > ALL_PAIRS_UP_TO:
-            others = [others[0], *db.scalars(alike.filter_by(sha256=scan.sha256).limit(1))]
+            others = [others[0], *load_scans(db, alike, ScanRow.sha256 == scan.sha256, most=1)]
         for other in others:
-            if other is not scan and other.sha256 == scan.sha256:
+            if other.id != scan.id and other.sha256 == scan.sha256:
                 findings.add(scan, other, _EXACT, ["digest"])
             elif other.record_id != scan.record_id:
                 findings.add(scan, other, _SAME_RANKS, ["digest"])
 
 
-def _conclude(scan: ScanRow, findings: Findings) -> None:
+def _conclude(db: Session, scans: Sequence[Scan], findings: Findings) -> None:
     """A scan that missed part of its check is never shown as clean, and is tried again."""
-    problem = findings.failures.get(scan.id) or (scan.fingerprint and scan.fingerprint.problem)
-    scan.status = Status.FAILED if problem else Status.CHECKED
-    if problem:
-        scan.reason = f"got the exact check, but not all others: {problem}"
-        if scan.source.work is Work.DONE:
-            scan.source.work = Work.FAILED
+    batch = update(ScanRow).where(ScanRow.id.in_([scan.id for scan in scans]))
+    db.execute(batch.values(status=Status.CHECKED))
+    for scan in scans:
+        if problem := findings.failures.get(scan.id) or scan.problem:
+            row = db.get_one(ScanRow, scan.id)
+            row.status = Status.FAILED
+            row.reason = f"got the exact check, but not all others: {problem}"
+            if row.source.work is Work.DONE:
+                row.source.work = Work.FAILED

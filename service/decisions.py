@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.schema import CaseRow, DecisionRow
 from dejascan.models.words import Answer
 
-from .cases import evidence_of, pairs_of, reopens
+from .cases import evidence_of, reopens
+from .scans import pairs_of
 
 LONGEST_NOTE = 2000
 

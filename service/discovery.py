@@ -18,9 +18,9 @@ from dejascan.adapters.folders import Folder, Patterns, absence, bids_entity, st
 from dejascan.adapters.nifti import is_nifti, sidecar_path, stem_of
 from dejascan.adapters.schema import FolderRow, Format
 from dejascan.adapters.tables import read_table
-from dejascan.adapters.workers import WorkerError, as_finished
 from dejascan.models.words import Record, Status
 
+from .jobs import run_each
 from .progress import Progress
 from .sources import Source, short_digest
 from .workspace import Workspace
@@ -153,16 +153,13 @@ class Discovery:
                 for start in range(0, len(folder.names), HEADERS_A_JOB)
                 if (names := folder.names[start : start + HEADERS_A_JOB])
             ]
-            for done, ((path, names), outcome) in enumerate(
-                as_finished(jobs, self._workers, 64), 1
-            ):
+            for done, ((path, names), read) in enumerate(run_each(self._workers, jobs), 1):
                 folder, signature, headers = stale[path]
-                try:
-                    headers |= outcome.result()
-                except WorkerError as error:
+                if isinstance(read, Exception):
                     signature = ""  # so that the next run tries again
                     stale[path] = folder, signature, headers
-                    headers |= {n: {"status": Status.FAILED, "reason": str(error)} for n in names}
+                    read = {name: {"status": Status.FAILED, "reason": str(read)} for name in names}
+                headers |= read
                 if len(headers) == len(folder.names):
                     db.merge(FolderRow(path=str(path), signature=signature, headers=headers))
                     db.commit()

@@ -13,9 +13,9 @@ from dejascan.adapters.files import durable
 from dejascan.adapters.schema import UserRow
 from dejascan.adapters.workers import WorkerError
 
+from .compute import Compute
 from .connections import connect, server_tls
 from .discovery import check_audit_paths
-from .pipeline import Pipeline
 from .settings import Listening
 from .status import overall_status
 from .workspace import Workspace
@@ -75,8 +75,8 @@ def _database(workspace: Workspace) -> str:
 
 
 def _device(workspace: Workspace) -> str:
-    with closing(Pipeline(workspace)) as pipeline:
-        return f"{pipeline.device}, with {pipeline.worker_count} workers"
+    with closing(Compute(workspace.settings.compute)) as compute:
+        return f"{compute.device.name}, with {compute.worker_count} workers"
 
 
 def _port(workspace: Workspace, section: Listening, port: int) -> str:

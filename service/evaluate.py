@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.index import Entry, Index
+from dejascan.adapters.index import Division, Entry, Index
 from dejascan.adapters.tables import read_table
-from dejascan.adapters.workers import as_finished
 from dejascan.models import retrieval
 from dejascan.models.fingerprint import FoldMargin
 from dejascan.models.words import Kind, Record, Route
@@ -21,7 +20,8 @@ from . import matching
 from .clusters import Sets
 from .groups import Linkage
 from .heads import KnownHead, known_heads
-from .ingest import AHEAD, indexed_descriptors
+from .indexing import vectors_of
+from .jobs import run_each
 from .progress import Progress
 from .workspace import Workspace
 
@@ -65,8 +65,10 @@ def evaluate(
 ) -> Evaluation:
     def each(step: str, jobs: Iterable[Callable[[], Any]]) -> list:
         numbered, results = list(enumerate(jobs)), {}
-        for number, outcome in as_finished(numbered, workers, AHEAD):
-            results[number] = outcome.result()
+        for number, result in run_each(workers, numbered):
+            if isinstance(result, Exception):
+                raise UserError(f"{step} failed: {result}.")
+            results[number] = result
             progress(step, len(results), len(numbered))
         return [results[number] for number, _ in numbered]
 
@@ -137,8 +139,10 @@ def _equal(records: list[Record]) -> np.ndarray:
 
 def _jaccards(heads: list[KnownHead]) -> np.ndarray:
     features = (head.scan.store.features(head.scan.key) for head in heads)
-    entries = [Entry(n, bytes(512), None, indexed_descriptors(f)) for n, f in enumerate(features)]
-    (index := Index()).add(entries)
+    entries = [
+        Entry(n, bytes(512), None, vectors_of(f)["descriptors"]) for n, f in enumerate(features)
+    ]
+    (index := Index(Division.of(entries, len(entries)))).add(entries)
     scores = np.zeros((len(heads), len(heads)))
     for entry in entries:
         for other, score in index.search([entry], [{entry.id}], 1)[0][Route.KEYPOINTS]:
@@ -177,6 +181,6 @@ def _sensitivity(
     """By the pairs that were found, whatever reviewers or imported links say."""
     linked: Sets[Record] = Sets()
     for pair in linkage.pairs:
-        linked.join(pair.a.record.record, pair.b.record.record)
+        linked.join(pair.a.record, pair.b.record)
     found = sum(linked[a] is linked[b] for a, b in known)
     return found, len(known), *retrieval.wilson_interval(found, len(known))

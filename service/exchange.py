@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from sqlalchemy import select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session
 
+from dejascan.adapters.code_index import CodeIndex, code_centres
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.index import nearest_codes
 from dejascan.adapters.schema import FingerprintRow, RecordRow, ScanRow
 from dejascan.adapters.tables import read_table, write_table
-from dejascan.models.copy_code import CODE_BITS, MOST_DIFFERING_BITS
+from dejascan.models.copy_code import CODE_BITS
 
-from .findings import COMPARABLE
-from .reports import label_of
+from .scans import COMPARABLE, SCANS, Scan
 from .workspace import Workspace
 
 FORMAT = "dejascan-1"  # changes if the digests or the copy code ever do
@@ -50,32 +50,23 @@ def check_codes(workspace: Workspace, path: Path, out: Path) -> Counter[str]:
         by_ranks[ranks.hex()] = values.hex()
         if code:
             codes[code] = values.hex()
-    matches: list[tuple] = []
     with workspace.db() as db:
-        own, theirs = _own(db, ()), list(codes)
-        coded = [code for _, code in own if code]
-        nearest = dict(zip(coded, nearest_codes(coded, theirs), strict=False))
-        for scan, code in own:
-            which, bits = nearest.get(code, (0, CODE_BITS))
-            match: tuple[str, str | None, int | None]
-            if scan.sha256 in by_values:
-                match = "exact", scan.sha256, None
-            elif scan.ranks in by_ranks:
-                match = "copy", by_ranks[scan.ranks], None
-            elif bits <= MOST_DIFFERING_BITS:
-                match = "hint", codes[theirs[which]], bits
-            else:
-                continue
-            matches.append(
-                (
-                    match[0],
-                    scan.id,
-                    label_of(scan),
-                    scan.record.dataset,
-                    scan.record.subject,
-                    *match[1:],
-                )
-            )
+        own = _own(db, ())
+    theirs = list(codes)
+    index = CodeIndex(code_centres(theirs, len(theirs)))
+    index.add(theirs, np.arange(len(theirs)))
+    coded = [code for _, code in own if code]
+    nearest = dict(zip(coded, index.search(coded, 1), strict=True))
+    matches = []
+    for scan, code in own:
+        mine = scan.id, scan.label, scan.dataset, scan.subject
+        if scan.sha256 in by_values:
+            matches.append(("exact", *mine, scan.sha256, ""))
+        elif scan.ranks in by_ranks:
+            matches.append(("copy", *mine, by_ranks[scan.ranks], ""))
+        elif code:
+            near = zip(*nearest[code], strict=True)
+            matches += [("hint", *mine, codes[theirs[which]], bits) for which, bits in near]
     write_table(out, MATCH_COLUMNS, matches)
     return Counter(row[0] for row in matches)
 
@@ -86,12 +77,8 @@ def check_datasets(db: Session, datasets: Sequence[str]) -> None:
         raise UserError(f"There is no dataset {unknown[0]}. There are: {', '.join(known[:20])}.")
 
 
-def _own(db: Session, datasets: Sequence[str]) -> list[tuple[ScanRow, bytes]]:
+def _own(db: Session, datasets: Sequence[str]) -> list[tuple[Scan, bytes]]:
     check_datasets(db, datasets)
-    query = select(ScanRow, FingerprintRow.code).outerjoin(ScanRow.fingerprint).where(COMPARABLE)
-    if datasets:
-        query = query.join(ScanRow.record).where(RecordRow.dataset.in_(datasets))
-    query = query.options(joinedload(ScanRow.source), joinedload(ScanRow.record)).order_by(
-        ScanRow.id
-    )
-    return [(scan, code or b"") for scan, code in db.execute(query)]
+    query = SCANS.add_columns(FingerprintRow.code).where(COMPARABLE).order_by(ScanRow.id)
+    rows = db.execute(query.where(RecordRow.dataset.in_(datasets)) if datasets else query)
+    return [(Scan._make(columns), code or b"") for *columns, code in rows]

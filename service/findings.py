@@ -3,20 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from sqlalchemy import ColumnElement
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.schema import Format, PairRow, ScanRow
-from dejascan.models.words import Kind, Status, Verdict
+from dejascan.adapters.database import CASES_STALE, set_fact
+from dejascan.adapters.schema import PairRow
+from dejascan.models.words import Kind, Verdict
 
 from .clusters import Clusters
-from .matching import Stored
+from .scans import Scan
 from .settings import Check
-from .workspace import Workspace
 
 ALL_PAIRS_UP_TO = 50  # among more identical scans than this, each is paired with the first only
-
-COMPARABLE: ColumnElement[bool] = ScanRow.ranks.is_not(None) & (ScanRow.status != Status.SKIPPED)
 
 
 @dataclass
@@ -26,14 +23,17 @@ class Findings:
     pairs: dict[tuple[int, int], tuple[Verdict, list[str]]] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)  # by scan
 
-    def compares(self, a: ScanRow, b: ScanRow) -> bool:
-        return not self.settings.compare or self.settings.compares(
-            a.record.dataset, b.record.dataset
+    def worth_verifying(self, a: Scan, b: Scan) -> bool:
+        return (
+            a.record_id != b.record_id
+            and a.ranks != b.ranks  # their digests have told
+            and self.settings.compares(a.dataset, b.dataset)
+            and not self.clusters.in_one_crowd(a.id, b.id)
         )
 
-    def add(self, a: ScanRow, b: ScanRow, verdict: Verdict, routes: Iterable[str]) -> None:
+    def add(self, a: Scan, b: Scan, verdict: Verdict, routes: Iterable[str]) -> None:
         too_weak = verdict.kind is Kind.SAME_PERSON and verdict.score < self.settings.least_score
-        if too_weak or not self.compares(a, b):
+        if too_weak or not self.settings.compares(a.dataset, b.dataset):
             return
         if a.id > b.id:
             a, b, verdict = b, a, verdict.reversed()
@@ -41,22 +41,17 @@ class Findings:
         if a.record_id != b.record_id:
             self.clusters.link(a.id, a.record_id, b.id, b.record_id)
 
-    def verdict(self, a: ScanRow, b: ScanRow) -> Verdict | None:
+    def verdict(self, a: Scan, b: Scan) -> Verdict | None:
         """From `a` to `b`."""
         found = self.pairs.get((min(a.id, b.id), max(a.id, b.id)))
         return found and (found[0] if a.id < b.id else found[0].reversed())
 
-    def routes(self, a: ScanRow, b: ScanRow) -> list[str]:
+    def routes(self, a: Scan, b: Scan) -> list[str]:
         found = self.pairs.get((min(a.id, b.id), max(a.id, b.id)))
         return found[1] if found else []
 
     def store(self, db: Session) -> None:
         for (a, b), (verdict, routes) in self.pairs.items():
             db.merge(PairRow(a_id=a, b_id=b, routes=" ".join(routes), **vars(verdict)))
-
-
-def stored(workspace: Workspace, scan: ScanRow) -> Stored:
-    assert scan.fingerprint and scan.sha256
-    original = scan.source.files[0] if scan.source.format is Format.NIFTI else scan.nifti
-    path = workspace.folder / original if original else None
-    return Stored(workspace.fingerprints, scan.fingerprint.key, path, scan.sha256)
+        if self.pairs:
+            set_fact(db, CASES_STALE, "yes")

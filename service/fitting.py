@@ -62,18 +62,20 @@ def _fit(contrast: Contrast, t1: Template, scans: Scans) -> tuple[Template, nn.M
     partners = [t1s.get((row["person"], row["session"])) for row, _ in own]
     # Two scans of one session with about the same slices have their heads in the same place.
     seeds = [
-        (image, align(partner, t1).transform)
+        (image, align([partner], t1)[0].transform)
         for (_, image), partner in zip(own, partners, strict=True)
         if partner and abs(np.log(partner.extent[2] / image.extent[2])) < 0.15
     ]
     fitted, placed = fit_contrast(t1, seeds, [image for _, image in own])
     real = [
-        real_example(image, transform, partner, align(partner, t1).transform, t1)
+        real_example(image, transform, partner, align([partner], t1)[0].transform, t1)
         for (image, transform), partner in zip(placed, partners, strict=True)
         if partner
     ]
     rng, sources = np.random.default_rng(0), list(t1s.values())[::SYNTHESISED_FROM_EVERY]
-    synthetic = [synthetic_example(s, align(s, t1).transform, t1, contrast, rng) for s in sources]
+    synthetic = [
+        synthetic_example(s, align([s], t1)[0].transform, t1, contrast, rng) for s in sources
+    ]
     network = fit_translator(real, synthetic)
     return with_translations(fitted, placed, partial(translation.translate, network)), network
 
@@ -92,7 +94,7 @@ def _start(mni: Path) -> Grid:
 
 
 def _strangers(previews: list[Preview]) -> strangers.Strangers:
-    sides = [Side(measure(p, "cpu"), lambda p=p: p, lambda: None) for p in previews]  # type: ignore[misc]
+    sides = [Side(measure([p], "cpu")[0], lambda p=p: p, lambda: None) for p in previews]  # type: ignore[misc]
     pairs = list(itertools.combinations(sides, 2))
     detail, folds = [], []
     for a, b in pairs[:: len(pairs) // STRANGER_PAIRS]:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
-from dejascan.adapters.schema import CaseRow, LinkRow, PairRow
+from dejascan.adapters.schema import CaseRow, LinkRow
 from dejascan.models.words import Answer, Kind, Record
 
-from .cases import WITH_SCANS
 from .clusters import Sets
+from .scans import Pair, load_pairs
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,18 @@ class Linkage:
     """One reading of the cases, pairs and known links."""
 
     def __init__(self, db: Session) -> None:
-        live = select(CaseRow).filter_by(live=True).options(selectinload(CaseRow.records))
+        live = select(CaseRow).filter_by(live=True)
         self.cases = {case.id: case for case in db.scalars(live.order_by(CaseRow.id))}
-        self.pairs = db.scalars(select(PairRow).options(*WITH_SCANS)).all()
+        self.pairs = load_pairs(db)
         self._known = db.scalars(select(LinkRow)).all()
-        self.pairs_of: dict[int, list[PairRow]] = defaultdict(list)
+        self.pairs_of: dict[int, list[Pair]] = defaultdict(list)
         for pair in self.pairs:
             if pair.case_id in self.cases:
                 self.pairs_of[pair.case_id].append(pair)
+
+    def records_of(self, case_id: int) -> list[Record]:
+        scans = {scan.record_id: scan for pair in self.pairs_of[case_id] for scan in pair.scans}
+        return [scans[record_id].record for record_id in sorted(scans)]
 
     def groups(self) -> list[Group]:
         sets = self._joined(undecided=False, relatives=False)
@@ -62,7 +66,7 @@ class Linkage:
             for pair in self.pairs
             if pair.kind is Kind.MIXED_RECORD and pair.case_id in self.cases
             if not self.cases[pair.case_id].rejected
-            for scan_id in (pair.a_id, pair.b_id)
+            for scan_id in pair.ids
         }
         for case, pair in self._between_records():
             reviewed = {pair.a.record_id, pair.b.record_id} <= set(
@@ -71,24 +75,21 @@ class Linkage:
             confirmed = case.answer is Answer.YES and reviewed
             self_evident = case.person and not case.answer and _exact_original_anatomy(pair)
             if (
-                ((confirmed or self_evident) and not {pair.a_id, pair.b_id} & misfiled)
+                ((confirmed or self_evident) and misfiled.isdisjoint(pair.ids))
                 or (undecided and case.about_patients and not case.rejected)
                 or (relatives and case.answer is Answer.RELATIVE)
             ):
                 sets.join(*_records(pair))
         return sets
 
-    def _between_records(self) -> Iterator[tuple[CaseRow, PairRow]]:
+    def _between_records(self) -> Iterator[tuple[CaseRow, Pair]]:
         for case_id, pairs in self.pairs_of.items():
             yield from ((self.cases[case_id], p) for p in pairs if p.kind is not Kind.MIXED_RECORD)
 
 
-def _records(pair: PairRow) -> tuple[Record, Record]:
-    return pair.a.record.record, pair.b.record.record
+def _records(pair: Pair) -> tuple[Record, Record]:
+    return pair.a.record, pair.b.record
 
 
-def _exact_original_anatomy(pair: PairRow) -> bool:
-    return pair.kind is Kind.EXACT and all(
-        scan.fingerprint and scan.fingerprint.anatomy and not scan.derived
-        for scan in (pair.a, pair.b)
-    )
+def _exact_original_anatomy(pair: Pair) -> bool:
+    return pair.kind is Kind.EXACT and all(scan.anatomy and not scan.derived for scan in pair.scans)

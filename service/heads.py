@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
-from sqlalchemy.orm import contains_eager, joinedload
-
 from dejascan.adapters.schema import FingerprintRow, ScanRow
 from dejascan.models.words import Kind, Record, Status
 
-from .findings import stored
 from .groups import Linkage
 from .matching import Stored
+from .scans import load_scans
 from .workspace import Workspace
 
 
@@ -28,19 +25,11 @@ def known_heads(workspace: Workspace) -> list[KnownHead]:
         families = linkage.inseparable(undecided=True, relatives=True)
         standing = (pairs for n, pairs in linkage.pairs_of.items() if not linkage.cases[n].rejected)
         mixed = {pairs[0].a.record_id for pairs in standing if pairs[0].kind is Kind.MIXED_RECORD}
-        copies = {pair.b_id for pair in linkage.pairs if pair.kind is Kind.COPY}
-        query = select(ScanRow).filter_by(status=Status.CHECKED).join(ScanRow.fingerprint)
-        query = query.where(FingerprintRow.head_fit.is_not(None), FingerprintRow.anatomy)
-        query = query.options(
-            contains_eager(ScanRow.fingerprint),
-            joinedload(ScanRow.record),
-            joinedload(ScanRow.source),
-        )
-        heads: dict[str | None, KnownHead] = {}
-        for scan in db.scalars(query.order_by(ScanRow.id)):
+        copies = {pair.b.id for pair in linkage.pairs if pair.kind is Kind.COPY}
+        aligned = FingerprintRow.head_fit.is_not(None) & FingerprintRow.anatomy
+        heads: dict[str, KnownHead] = {}
+        for scan in load_scans(db, ScanRow.status == Status.CHECKED, aligned):
             if scan.record_id not in mixed and scan.id not in copies:
-                record = scan.record.record
-                heads.setdefault(
-                    scan.ranks, KnownHead(stored(workspace, scan), record, min(families[record]))
-                )
+                head = KnownHead(scan.stored(workspace), scan.record, min(families[scan.record]))
+                heads.setdefault(scan.ranks, head)
     return sorted(heads.values(), key=lambda head: (head.record, head.scan.key))

@@ -1,20 +1,15 @@
-"""The reading and measuring steps: sources become scans, and previews become fingerprints."""
+"""The reading step: sources become scans, which keep their IDs as they grow or move."""
 
 import itertools
-import logging
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Executor, Future
-from dataclasses import astuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from sqlalchemy import ColumnElement, delete, func, insert, or_, select, update
+from sqlalchemy import ColumnElement, delete, insert, or_, select, update
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.database import CASES_STALE, set_fact
-from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.schema import (
     FingerprintRow,
     Format,
@@ -25,69 +20,40 @@ from dejascan.adapters.schema import (
     Work,
     now,
 )
-from dejascan.adapters.workers import WorkerError, as_finished
-from dejascan.models.fingerprint import EMBEDDING_SIZE, Features
 from dejascan.models.words import Status
 
-from .matching import measure_preview
+from .jobs import run_each
 from .progress import Progress
 from .reading import ReadScan, not_read, read_dicom_source, read_nifti_source
 from .workspace import Workspace
 
-log = logging.getLogger(__name__)
-
-AHEAD = 512  # jobs handed out before the first result is stored
-INDEXED_KEYPOINTS, INDEXED_BARE_KEYPOINTS = 160, 64  # the strongest; verification uses them all
+WAITING_SOURCES = select(SourceRow.id).filter_by(work=Work.WAITING).order_by(SourceRow.id)
 
 
 def read_sources(
-    workspace: Workspace, workers: Executor, progress: Progress, most: int | None
-) -> bool:
-    """Reads up to `most` waiting sources, committing each. Returns whether anything changed."""
-    with workspace.db() as db:
-        removed = remove_gone(db, SourceRow.format == Format.RECEIVED)
-        waiting = select(SourceRow.id).filter_by(work=Work.WAITING).order_by(SourceRow.id)
-        ids = db.scalars(waiting.limit(most)).all()
-        done = itertools.count(1)
+    workspace: Workspace, db: Session, ids: Sequence[int], workers: Executor, progress: Progress
+) -> Iterator[str]:
+    """Commits each source as it is read. Yields the keys of previews that wait to be measured."""
+    done = itertools.count(1)
 
-        def jobs() -> Iterator[tuple[SourceRow, Callable[[], list[ReadScan]]]]:
-            for source in filter(None, (db.get(SourceRow, n) for n in ids)):
-                if source.problem:
-                    problem = Status(source.problem["status"]), source.problem["reason"]
-                    _store(workspace, db, source, [ReadScan("", *problem)])
-                    progress("Reading", next(done), len(ids))
-                else:
-                    db.commit()
-                    yield source, _reader(workspace, source)
+    def jobs() -> Iterator[tuple[SourceRow, Callable[[], list[ReadScan]]]]:
+        for source in filter(None, (db.get(SourceRow, n) for n in ids)):
+            if source.problem:
+                problem = Status(source.problem["status"]), source.problem["reason"]
+                _store(workspace, db, source, [ReadScan("", *problem)])
+                progress("Reading", next(done), len(ids))
+            else:
+                db.commit()
+                yield source, _reader(workspace, source)
 
-        for source, outcome in as_finished(jobs(), workers, AHEAD):
-            scans = result_of(outcome)
-            _store(
-                workspace, db, source, [not_read(scans)] if isinstance(scans, Exception) else scans
-            )
-            db.commit()
-            progress("Reading", next(done), len(ids))
-        removed |= not db.scalar(waiting.limit(1)) and remove_gone(db)
+    for source, scans in run_each(workers, jobs()):
+        rows = _store(
+            workspace, db, source, [not_read(scans)] if isinstance(scans, Exception) else scans
+        )
         db.commit()
-    return bool(ids) or removed
-
-
-def result_of(outcome: Future) -> Any:
-    """The job's result, or as an exception the reason to list for it.
-
-    A fault of the workspace's own, such as a full disk, is raised, and leaves the job waiting.
-    """
-    try:
-        return outcome.result()
-    except (UnreadableError, WorkerError) as error:
-        return error
-    except MemoryError:
-        return UnreadableError("too large for this machine's memory")
-    except (OSError, CancelledError):
-        raise
-    except Exception as error:
-        log.exception("A job failed unexpectedly")
-        return UnreadableError(f"internal error ({type(error).__name__}): see the log")
+        progress("Reading", next(done), len(ids))
+        yield from (f.key for row in rows if (f := row.fingerprint) and f.work is Work.WAITING)
+    db.commit()
 
 
 def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadScan]]:
@@ -101,26 +67,31 @@ def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadSc
     )
 
 
-def _store(workspace: Workspace, db: Session, source: SourceRow, scans: list[ReadScan]) -> None:
+def _store(
+    workspace: Workspace, db: Session, source: SourceRow, scans: list[ReadScan]
+) -> list[ScanRow]:
     work = Work.FAILED if any(scan.status is Status.FAILED for scan in scans) else Work.DONE
     unchanged = update(SourceRow).filter_by(
         id=source.id, signature=source.signature, work=Work.WAITING
     )
     if not db.scalar(unchanged.values(work=work).returning(SourceRow.id)):
-        return  # it grew or went while it was being read
+        return []  # it grew or went while it was being read
     old = {row.part: row for row in db.scalars(select(ScanRow).filter_by(source_id=source.id))}
     if not source.whole:
         old = _set_aside(db, old, scans)
     spare = [row for part, row in old.items() if part not in {scan.part for scan in scans}]
+    rows = []
     for scan in scans:
         # The lone slice that a series began with becomes its volume.
         row = (
             old.get(scan.part) or (spare.pop() if spare else None) or _predecessor(db, source, scan)
         )
-        _fill(workspace, db, row or ScanRow(), source, scan)
+        rows.append(row or ScanRow())
+        _fill(workspace, db, rows[-1], source, scan)
     for row in spare:
         _invalidate(db, row)
         db.delete(row)
+    return rows
 
 
 def _set_aside(db: Session, old: dict[str, ScanRow], scans: list[ReadScan]) -> dict[str, ScanRow]:
@@ -155,7 +126,7 @@ def _fill(
     workspace: Workspace, db: Session, row: ScanRow, source: SourceRow, scan: ReadScan
 ) -> None:
     fingerprint = _fingerprint(db, scan, workspace.method.version)
-    slices = [list(astuple(piece)) for piece in scan.uids.Slices]
+    slices = [[piece.SOPInstanceUID, piece.Frame] for piece in scan.uids.Slices]
     original = _original(db, row, source, scan, slices)
     was = (row.record_id, row.sha256, row.fingerprint_id, row.slices, row.repeat_of)
     same = was == (source.record_id, scan.sha256, fingerprint and fingerprint.id, slices, None)
@@ -199,7 +170,8 @@ def _original(
 def _fingerprint(db: Session, scan: ReadScan, version: int) -> FingerprintRow | None:
     if not scan.fingerprint_key:
         return None
-    row = db.scalar(select(FingerprintRow).filter_by(key=scan.fingerprint_key))
+    known = select(FingerprintRow).filter_by(key=scan.fingerprint_key)
+    row = db.scalar(known.execution_options(populate_existing=True))
     if not row:
         row = FingerprintRow(key=scan.fingerprint_key, code=scan.code, version=version)
         db.add(row)
@@ -233,75 +205,3 @@ def remove_gone(db: Session, *which: ColumnElement[bool]) -> bool:
         _invalidate(db, row)
     db.execute(delete(SourceRow).where(SourceRow.id.in_(gone)))
     return True
-
-
-def requeue_outdated(workspace: Workspace) -> None:
-    """Fingerprints of another method version are measured again from their previews."""
-    with workspace.db() as db:
-        outdated = select(FingerprintRow.id).where(
-            FingerprintRow.version != workspace.method.version
-        )
-        if db.scalar(select(func.count()).select_from(outdated.subquery())):
-            checked = update(ScanRow).filter_by(status=Status.CHECKED)
-            db.execute(
-                checked.where(ScanRow.fingerprint_id.in_(outdated)).values(status=Status.PENDING)
-            )
-            again = update(FingerprintRow).where(FingerprintRow.version != workspace.method.version)
-            db.execute(again.values(work=Work.WAITING, version=workspace.method.version))
-            db.commit()
-
-
-def measure_previews(
-    workspace: Workspace, on_device: Callable[[], tuple[Executor, str]], progress: Progress
-) -> None:
-    with workspace.db() as db:
-        waiting = db.execute(
-            select(FingerprintRow.id, FingerprintRow.key).filter_by(work=Work.WAITING)
-        ).all()
-        if not waiting:
-            return
-        workers, device = on_device()
-        jobs = (
-            (
-                n,
-                partial(
-                    measure_preview, workspace.fingerprints, key, device, workspace.method.encoder
-                ),
-            )
-            for n, key in waiting
-        )
-        for done, (row_id, outcome) in enumerate(as_finished(jobs, workers, AHEAD), 1):
-            features = result_of(outcome)
-            failed = isinstance(features, Exception)
-            values = (
-                {"work": Work.FAILED, "problem": str(features)} if failed else _indexed(*features)
-            )
-            db.execute(update(FingerprintRow).filter_by(id=row_id).values(values))
-            db.commit()
-            progress("Fingerprinting", done, len(waiting))
-
-
-def indexed_descriptors(features: Features) -> bytes:
-    strongest = features.keypoints.descriptors[:INDEXED_KEYPOINTS]
-    return (
-        strongest.tobytes() + features.bare_keypoints.descriptors[:INDEXED_BARE_KEYPOINTS].tobytes()
-    )
-
-
-def _indexed(features: Features, encoded: np.ndarray | None) -> dict[str, Any]:
-    head = features.head
-    return {
-        "work": Work.DONE,
-        "problem": "",
-        "embedding": _indexable(head.embedding) if head else None,
-        "encoded": None if encoded is None else _indexable(encoded),
-        "descriptors": indexed_descriptors(features),
-        "keypoints": len(features.keypoints),
-        "head_fit": head and head.fit,
-        "well_measured": bool(head and head.well_measured and features.anatomy),
-        "anatomy": features.anatomy,
-    }
-
-
-def _indexable(vector: np.ndarray) -> bytes:
-    return np.pad(vector, (0, EMBEDDING_SIZE - len(vector))).astype("<f4").tobytes()

@@ -7,11 +7,12 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.database import CASES_STALE, set_fact
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.schema import LinkRow, PairRow, SourceRow
+from dejascan.adapters.schema import LinkRow, SourceRow
 from dejascan.adapters.tables import read_table
 from dejascan.models.words import Kind, Record
 
 from .clusters import Sets
+from .scans import Pair
 from .sources import record_row
 from .workspace import Workspace
 
@@ -29,7 +30,7 @@ class KnownLinks:
             if link.same_person:
                 self._people.join(link.a_id, link.b_id)
 
-    def explain(self, pair: PairRow) -> bool:
+    def explain(self, pair: Pair) -> bool:
         """Relatives explain a likeness, but not one acquisition under both of them."""
         sets = self._families if pair.kind is Kind.SAME_PERSON else self._people
         return sets[pair.a.record_id] is sets[pair.b.record_id]

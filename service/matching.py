@@ -1,23 +1,26 @@
 """A worker's jobs on fingerprints. They import torch as they run, so the coordinator need not."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from dejascan.adapters.errors import SkippedError, UnreadableError
+from dejascan.adapters.errors import SkippedError, UnreadableError, UserError
 from dejascan.adapters.fingerprint_store import FingerprintStore
 from dejascan.adapters.nifti import read_nifti
 from dejascan.models.digests import digest
-from dejascan.models.fingerprint import Features, FoldMargin, Preview
+from dejascan.models.fingerprint import Features, FoldMargin, Head, Preview
 from dejascan.models.volume import Volume
 from dejascan.models.words import Route, Verdict
 
 if TYPE_CHECKING:
     from dejascan.models.side import Side
+
+FILE_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -30,31 +33,41 @@ class Stored:
     sha256: str
 
 
-def find_device(wanted: str) -> str | None:
-    """`auto` is the GPU where there is one. None if a GPU is wanted and there is none."""
+class Measured(NamedTuple):
+    features: Features
+    encoded: np.ndarray | None  # a head's embedding by a site's own encoder
+
+
+def find_device(wanted: str) -> str:
+    """`auto` is the GPU where there is one."""
     import torch
 
     if wanted != "cpu" and torch.cuda.is_available():
         return "cuda"
-    return None if wanted == "cuda" else "cpu"
+    if wanted == "cuda":
+        raise UserError('compute.device is "cuda", but torch finds no GPU. Use "auto" or "cpu".')
+    return "cpu"
 
 
-def measure_preview(
-    store: FingerprintStore, key: str, device: str, encoder: Path | None
-) -> tuple[Features, np.ndarray | None]:
-    """Also gives a head's embedding by `encoder`."""
+def measure_previews(
+    store: FingerprintStore, device: str, encoder: Path | None, keys: Sequence[str]
+) -> list[Measured]:
+    """Files are read and written in threads, or a GPU would spend most of its time waiting."""
     from dejascan.models.encoder import load_encoder
     from dejascan.models.measure import measure
     from dejascan.models.preview import as_grid
 
-    features = measure(preview := store.preview(key), device)
-    store.save_features(key, features)
-    if not (features.head and encoder):
-        return features, None
-    image = as_grid(preview, device)
-    return features, load_encoder(encoder, device).encode(
-        image, image.tensor(features.head.transform)
-    ).cpu().numpy()
+    def encoded(preview: Preview, head: Head | None) -> np.ndarray | None:
+        if not (head and encoder):
+            return None
+        image, network = as_grid(preview, device), load_encoder(encoder, device)
+        return network.encode(image, image.tensor(head.transform)).cpu().numpy()
+
+    with ThreadPoolExecutor(FILE_THREADS) as threads:
+        previews = list(threads.map(store.preview, keys))
+        features = measure(previews, device)
+        list(threads.map(store.save_features, keys, features))
+    return [Measured(f, encoded(p, f.head)) for p, f in zip(previews, features, strict=True)]
 
 
 def encodings(scan: Stored, encoders: Sequence[Path]) -> list[np.ndarray]:
@@ -80,10 +93,10 @@ def compare(a: Stored, b: Stored, routes: Collection[Route]) -> Verdict | None:
     return verify(_side(a), _side(b), routes)
 
 
-def contrast(a: Stored, b: Stored) -> Verdict | None:
-    from dejascan.models.difference import tell_apart
+def tell_apart(a: Stored, b: Stored) -> Verdict | None:
+    from dejascan.models import difference
 
-    return tell_apart(_side(a), _side(b))
+    return difference.tell_apart(_side(a), _side(b))
 
 
 @lru_cache(maxsize=24)
@@ -105,7 +118,7 @@ def _side(scan: Stored) -> "Side":
     try:
         features = scan.store.features(scan.key)
     except UnreadableError:
-        scan.store.save_features(scan.key, features := measure(preview(), "cpu"))
+        scan.store.save_features(scan.key, features := measure([preview()], "cpu")[0])
     return Side(features, preview, partial(load_original, scan))
 
 

@@ -23,7 +23,7 @@ from dejascan.adapters.schema import (
 )
 from dejascan.models.words import Answer, Kind
 
-from .cases import pairs_of
+from .scans import pairs_of
 from .settings import Pacs
 from .wording import FINDINGS
 from .workspace import Workspace
@@ -157,12 +157,9 @@ def _flag(
     db: Session, case: CaseRow, record_id: int, finding: Finding, pacs: Pacs
 ) -> dict[str, Any]:
     """Made from this record's scans alone, and from evidence in words that name nobody."""
-    own = [
-        (scan, pair)
-        for pair in pairs_of(db, case.id)
-        for scan in (pair.a, pair.b)
-        if scan.record_id == record_id and scan.source.format is Format.RECEIVED
-    ]
+    sides = ((scan, pair) for pair in pairs_of(db, case.id) for scan in pair.scans)
+    rows = [(db.get_one(ScanRow, s.id), pair) for s, pair in sides if s.record_id == record_id]
+    own = [(scan, pair) for scan, pair in rows if scan.source.format is Format.RECEIVED]
     scans = list(dict.fromkeys(scan for scan, _ in own))
     what = FINDINGS[own[0][1].kind]
     reviewer = _reviewer(db, case) if finding is Finding.CONFIRMED else None

@@ -8,15 +8,15 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.files import durable
-from dejascan.adapters.schema import Work, now
+from dejascan.adapters.schema import now
 
 from .accounts import OWNER
-from .cases import strongest_first
 from .groups import Linkage
 from .matrices import levels, matrices
 from .pictures import Shown, faceless_png
 from .rendering import STATIC, render
 from .review import CaseSummary, Filters, queue, summary_of
+from .scans import strongest_first
 from .workspace import Workspace
 
 PICTURED_CASES = 100  # the strongest
@@ -29,12 +29,12 @@ def write_overview(
     for case_id in queue(db, OWNER, Filters("all")):
         if pairs := linkage.pairs_of.get(case_id):
             pair, picture = strongest_first(pairs)[0], ""
-            if len(cases) < PICTURED_CASES and all(
-                s.fingerprint and s.fingerprint.work is Work.DONE for s in (pair.a, pair.b)
-            ):
+            if len(cases) < PICTURED_CASES and pair.a.measured and pair.b.measured:
                 with suppress(UnreadableError):
-                    picture = base64.b64encode(faceless_png(Shown.of(workspace, pair))).decode()
-            cases.append((summary_of(linkage.cases[case_id], OWNER), pair.evidence, picture))
+                    png = faceless_png(Shown.of(workspace, db, pair))
+                    picture = base64.b64encode(png).decode()
+            case = summary_of(linkage.cases[case_id], linkage.records_of(case_id), OWNER)
+            cases.append((case, pair.evidence, picture))
     shared = {
         "summary": summary,
         "levels": levels(db, OWNER),

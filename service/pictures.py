@@ -4,13 +4,15 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from dejascan.adapters.schema import PairRow
 from dejascan.models.fingerprint import Preview
 from dejascan.models.volume import evenly_sampled, unpadded
 
-from .findings import stored
 from .matching import Stored, load_original
+from .scans import Pair
 from .workspace import Workspace
 
 MOST_SHARP_VOXELS = 20_000_000
@@ -26,9 +28,10 @@ class Shown:
     transform: tuple[float, ...] | None
 
     @classmethod
-    def of(cls, workspace: Workspace, pair: PairRow) -> "Shown":
-        transform = tuple(np.ravel(pair.transform)) if pair.transform else None
-        return cls(stored(workspace, pair.a), stored(workspace, pair.b), transform)
+    def of(cls, workspace: Workspace, db: Session, pair: Pair) -> "Shown":
+        transform = db.scalar(select(PairRow.transform).filter_by(a_id=pair.a.id, b_id=pair.b.id))
+        flat = tuple(np.ravel(transform)) if transform else None
+        return cls(pair.a.stored(workspace), pair.b.stored(workspace), flat)
 
 
 @dataclass(frozen=True)

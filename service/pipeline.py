@@ -5,29 +5,27 @@ calls finish what is left.
 """
 
 import time
-from concurrent.futures import Executor
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, partial
 
 from filelock import Timeout
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.cluster import Cluster
 from dejascan.adapters.database import CASES_STALE, fact
-from dejascan.adapters.errors import UserError
-from dejascan.adapters.schema import ScanRow, SourceRow, Work
-from dejascan.adapters.workers import Workers, usable_cores
+from dejascan.adapters.index import use_threads
+from dejascan.adapters.schema import Format, ScanRow, SourceRow, Work
 from dejascan.models.words import Status
 
 from .cases import gather_cases
 from .check import check_scans
+from .compute import Compute
 from .housekeeping import tidy
-from .ingest import measure_previews, read_sources, requeue_outdated
-from .matching import find_device
+from .indexing import LiveIndex
+from .ingest import WAITING_SOURCES, read_sources, remove_gone
+from .measuring import Measuring, any_unmeasured, requeue_outdated
 from .outbox import plan_reports
 from .progress import Progress, silently
-from .similar import Searcher
 from .sources import register_received
 from .workspace import Workspace
 
@@ -37,15 +35,8 @@ class Pipeline:
 
     def __init__(self, workspace: Workspace, progress: Progress = silently) -> None:
         self._workspace, self._progress = workspace, progress
-        compute = workspace.settings.compute
-        self.worker_count = compute.workers or usable_cores()
-        self.workers: Executor = (
-            Cluster(compute.scheduler)
-            if compute.scheduler
-            else Workers(self.worker_count, compute.timeout_seconds)
-        )
-        self._gpu_worker = Workers(1, compute.timeout_seconds)  # starts only if it is given a job
-        self._searcher = Searcher(workspace)
+        self.compute = Compute(workspace.settings.compute)
+        self._index = LiveIndex()
         self._planned_on: object = None
 
     def take_received(self) -> None:
@@ -57,18 +48,31 @@ class Pipeline:
         )
 
     def fingerprint(self, most: int | None = None) -> bool:
-        """Converts, digests and measures waiting sources. Returns whether there were any."""
-        with self._workspace.step():
-            changed = read_sources(self._workspace, self.workers, self._progress, most)
-            measure_previews(self._workspace, self._on_device, self._progress)
-        return changed
+        """Converts, digests and measures up to `most` sources. Returns whether anything changed."""
+        workspace, compute = self._workspace, self.compute
+        measuring = cache(lambda: Measuring(workspace, compute.device, self._progress))
+        with workspace.step(), workspace.db() as db:
+            removed = remove_gone(db, SourceRow.format == Format.RECEIVED)
+            if sources := db.scalars(WAITING_SOURCES.limit(most)).all():
+                compute.look_for_device()
+            for preview in read_sources(workspace, db, sources, compute.workers, self._progress):
+                measuring().add(db, preview)
+            if any_unmeasured(db):
+                measuring().finish(db)
+            # Audited files go last, as a source that waits may be the same file, moved.
+            removed |= not db.scalar(WAITING_SOURCES.limit(1)) and remove_gone(db)
+            db.commit()
+        return bool(sources) or removed
 
     def check(self) -> None:
         """Searches and verifies new scans, and gathers the pairs into cases."""
         with self._workspace.step():
             requeue_outdated(self._workspace)
-            measure_previews(self._workspace, self._on_device, self._progress)
-            check_scans(self._workspace, self._searcher, self.workers, self._progress)
+            with self._workspace.db() as db:
+                if any_unmeasured(db):
+                    Measuring(self._workspace, self.compute.device, self._progress).finish(db)
+            use_threads(self.compute.worker_count)
+            check_scans(self._workspace, self._index, self.compute.workers, self._progress)
             gather_cases(self._workspace)
 
     def plan(self) -> None:
@@ -95,22 +99,8 @@ class Pipeline:
             self._progress("Waiting for the running service", 0, 1)
             time.sleep(0.3)
 
-    @cached_property
-    def device(self) -> str:
-        device = self.workers.submit(find_device, self._workspace.settings.compute.device).result()
-        if not device:
-            raise UserError(
-                'compute.device is "cuda", but torch finds no GPU. Use "auto" or "cpu".'
-            )
-        return device
-
-    def _on_device(self) -> tuple[Executor, str]:
-        own_gpu = self.device == "cuda" and not self._workspace.settings.compute.scheduler
-        return (self._gpu_worker if own_gpu else self.workers), self.device
-
     def close(self) -> None:
-        self.workers.shutdown()
-        self._gpu_worker.shutdown()
+        self.compute.close()
 
 
 def is_settled(db: Session) -> bool:

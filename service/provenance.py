@@ -6,11 +6,12 @@ from typing import Any
 
 from sqlalchemy import select
 
-from dejascan.adapters.schema import PairRow, RecordRow, ScanRow, SourceRow, now
+from dejascan.adapters.schema import RecordRow, ScanRow, SourceRow, now
 from dejascan.models.words import Kind, Status
 
 from .exchange import check_datasets
 from .groups import Linkage
+from .scans import Pair, Scan
 from .workspace import Workspace
 
 _CHANGES_FOLLOW = "The same acquisition: "
@@ -27,16 +28,16 @@ def provenance_profile(
             query.join(ScanRow.source).join(ScanRow.record).where(RecordRow.dataset == dataset)
         ).all()
         linkage = Linkage(db)
-        overlaps: dict[str, list[tuple[ScanRow, PairRow]]] = defaultdict(list)
+        overlaps: dict[str, list[tuple[Scan, Pair]]] = defaultdict(list)
         cases = {}
         for pair in linkage.pairs:
             case = linkage.cases.get(pair.case_id or 0)
             for own, other in ((pair.a, pair.b), (pair.b, pair.a)):
-                if own.record.dataset == dataset:
+                if own.dataset == dataset:
                     if case:
                         cases[case.id] = case.status
                     if not (case and case.rejected):
-                        overlaps[other.record.dataset].append((own, pair))
+                        overlaps[other.dataset].append((own, pair))
     checked = [scan for scan in scans if scan.status is Status.CHECKED]
     return {
         "dataset": dataset,
@@ -54,8 +55,8 @@ def provenance_profile(
     }
 
 
-def _overlap(dataset: str, found: list[tuple[ScanRow, PairRow]]) -> dict[str, Any]:
-    pairs = {pair for _, pair in found}
+def _overlap(dataset: str, found: list[tuple[Scan, Pair]]) -> dict[str, Any]:
+    pairs = {pair.ids: pair for _, pair in found}.values()
     changes = (
         p.evidence.partition(_CHANGES_FOLLOW)[2].partition(".")[0]
         for p in pairs

@@ -3,19 +3,20 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, contains_eager, joinedload
+from sqlalchemy.orm import Session
 
-from dejascan.adapters.schema import FingerprintRow, Format, PairRow, ScanRow, SourceRow
+from dejascan.adapters.schema import Format, RecordRow, ScanRow, SourceRow
 from dejascan.adapters.tables import write_table
-from dejascan.models.words import Kind, Level, Status
+from dejascan.models.words import Kind, Status
 
-from .cases import linked_cases, strongest_first
+from .cases import linked_cases
 from .groups import Linkage
 from .overview import write_overview
+from .scans import Pair, strongest_first
 from .status import CHECKS
 from .workspace import Workspace
 
@@ -23,51 +24,26 @@ from .workspace import Workspace
 @dataclass(frozen=True)
 class Summary:
     folder: Path
-    statuses: Counter[Status]
-    reasons: Counter[tuple[Status, str]]
-    checks: Counter[str]
     pairs: Counter[Kind]
     cases: Counter[Kind]
+    statuses: Counter[Status] = field(default_factory=Counter)
+    reasons: Counter[tuple[Status, str]] = field(default_factory=Counter)
+    checks: Counter[str] = field(default_factory=Counter)
 
 
 def write_reports(workspace: Workspace) -> Summary:
     folder = workspace.folder / "report"
     with workspace.db() as db:
-        listed, linkage = _scans_with_checks(db), Linkage(db)
-        scans = [scan for scan, _ in listed]
-        pairs = sorted(linkage.pairs, key=lambda p: (not p.case_id, p.case_id or 0, p.a_id, p.b_id))
-        _write(folder / "scans.csv", SCAN_COLUMNS, (_scan_row(workspace, *row) for row in listed))
+        linkage = Linkage(db)
+        pairs = sorted(linkage.pairs, key=lambda p: (not p.case_id, p.case_id or 0, p.ids))
+        standing = (case for case in linkage.cases.values() if not case.rejected)
+        summary = Summary(folder, Counter(p.kind for p in pairs), Counter(c.kind for c in standing))
+        _write(folder / "scans.csv", SCAN_COLUMNS, _scan_rows(workspace, db, summary))
         _write(folder / "pairs.csv", PAIR_COLUMNS, (_pair_row(pair, linkage) for pair in pairs))
         _write(folder / "cases.csv", CASE_COLUMNS, _case_rows(linkage))
         _write(folder / "groups.csv", "group dataset subject conflicts", _group_rows(linkage))
-        summary = Summary(
-            folder,
-            Counter(scan.status for scan in scans),
-            Counter((s.status, s.reason) for s in scans if s.status is not Status.CHECKED),
-            Counter(check for _, checks in listed for check in checks),
-            Counter(pair.kind for pair in pairs),
-            Counter(case.kind for case in linkage.cases.values() if not case.rejected),
-        )
         write_overview(workspace, db, linkage, summary, folder)
     return summary
-
-
-def _scans_with_checks(db: Session) -> list[tuple[ScanRow, list[str]]]:
-    query = select(ScanRow, *CHECKS.values()).join(SourceRow).outerjoin(FingerprintRow)
-    query = query.options(contains_eager(ScanRow.source), joinedload(ScanRow.record))
-    rows = db.execute(query.order_by(ScanRow.id))
-    return [(scan, list(itertools.compress(CHECKS, got))) for scan, *got in rows]
-
-
-def label_of(scan: ScanRow) -> str:
-    received = scan.source.format is Format.RECEIVED
-    return scan.source.label if received else scan.facts.get("file", scan.source.label)
-
-
-def _level(a: ScanRow, b: ScanRow) -> Level:
-    return Level.of(
-        a.record.dataset == b.record.dataset, a.record is b.record, a.session == b.session
-    )
 
 
 def _write(path: Path, columns: str, rows: Iterator[Sequence[object]]) -> None:
@@ -78,27 +54,41 @@ SCAN_COLUMNS = """scan_id scan dataset subject session part status reason checks
     shape spacing study_uid series_uid nifti"""
 
 
-def _scan_row(workspace: Workspace, scan: ScanRow, checks: list[str]) -> Sequence[object]:
-    shape, spacing = (
-        "x".join(f"{n:g}" for n in scan.facts.get(k, ())) for k in ("shape", "spacing")
+def _scan_rows(workspace: Workspace, db: Session, summary: Summary) -> Iterator[Sequence[object]]:
+    """Counts them into the summary on the way."""
+    query = select(
+        *(ScanRow.id, SourceRow.label, SourceRow.format, RecordRow.dataset, RecordRow.subject),
+        *(ScanRow.session, ScanRow.part, ScanRow.status, ScanRow.reason, ScanRow.sha256),
+        *(ScanRow.facts, ScanRow.study_uid, ScanRow.series_uid, ScanRow.nifti, *CHECKS.values()),
     )
-    return (
-        scan.id, label_of(scan), scan.record.dataset, scan.record.subject, scan.session,
-        scan.part if scan.sha256 else "", scan.status, scan.reason, " ".join(checks),
-        scan.sha256, scan.facts.get("modality"), shape, spacing, scan.study_uid, scan.series_uid,
-        scan.nifti and f"{workspace.folder}/{scan.nifti}",
-    )  # fmt: skip
+    query = query.join(ScanRow.source).join(ScanRow.record).outerjoin(ScanRow.fingerprint)
+    for scan in db.connection().execute(query.order_by(ScanRow.id)):
+        facts, checks = scan.facts, list(itertools.compress(CHECKS, scan[-len(CHECKS) :]))
+        summary.statuses[scan.status] += 1
+        summary.checks.update(checks)
+        if scan.status is not Status.CHECKED:
+            summary.reasons[scan.status, scan.reason] += 1
+        label = scan.label if scan.format is Format.RECEIVED else facts.get("file", scan.label)
+        shape, spacing = (
+            "x".join(f"{n:g}" for n in facts.get(k, ())) for k in ("shape", "spacing")
+        )
+        yield (
+            scan.id, label, scan.dataset, scan.subject, scan.session,
+            scan.part if scan.sha256 else "", scan.status, scan.reason, " ".join(checks),
+            scan.sha256, facts.get("modality"), shape, spacing, scan.study_uid, scan.series_uid,
+            scan.nifti and f"{workspace.folder}/{scan.nifti}",
+        )  # fmt: skip
 
 
 PAIR_COLUMNS = """kind scan_a scan_id_a dataset_a subject_a scan_b scan_id_b dataset_b subject_b
     score level case status evidence routes"""
 
 
-def _pair_row(pair: PairRow, linkage: Linkage) -> Sequence[object]:
-    a, b = ((label_of(s), s.id, s.record.dataset, s.record.subject) for s in (pair.a, pair.b))
+def _pair_row(pair: Pair, linkage: Linkage) -> Sequence[object]:
+    a, b = ((scan.label, scan.id, scan.dataset, scan.subject) for scan in pair.scans)
     case = linkage.cases.get(pair.case_id or 0)
     return (
-        pair.kind, *a, *b, pair.score, _level(pair.a, pair.b), pair.case_id, case and case.status,
+        pair.kind, *a, *b, pair.score, pair.level, pair.case_id, case and case.status,
         pair.evidence, pair.routes,
     )  # fmt: skip
 
@@ -111,7 +101,7 @@ def _case_rows(linkage: Linkage) -> Iterator[Sequence[object]]:
     links = linked_cases(linkage.pairs)
     for case_id, pairs in sorted(linkage.pairs_of.items()):
         case, evidence = linkage.cases[case_id], strongest_first(pairs)[0].evidence
-        for record in case.records:
+        for record in linkage.records_of(case_id):
             yield (
                 case.id, case.kind, case.score, case.status, "yes" if case.person else "no",
                 record.dataset, record.subject, len(pairs), evidence, _spaced(links[case.id]),

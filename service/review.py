@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, Select, case, func, or_, select, true
+from sqlalchemy import ColumnElement, Select, case, func, select, true
 from sqlalchemy.orm import Session, selectinload
 
 from dejascan.adapters.schema import (
@@ -19,9 +19,10 @@ from dejascan.adapters.schema import (
 from dejascan.models.words import ACROSS_CONTRASTS, Answer, Kind, Record
 
 from .accounts import ALL_DATASETS, Access
-from .cases import linked_cases, pairs_of
+from .cases import linked_cases
 from .decisions import history
 from .groups import Linkage
+from .scans import Pair, load_pairs, pairs_of
 
 MOST_PAIRS = 100
 NEAR = "near"  # as a filter: every kind between records but `exact`
@@ -125,12 +126,12 @@ def queue(db: Session, access: Access, filters: Filters) -> Sequence[int]:
 def summaries(db: Session, access: Access, ids: Sequence[int]) -> list[CaseSummary]:
     rows = select(CaseRow).where(CaseRow.id.in_(ids)).options(selectinload(CaseRow.records))
     by_id = {row.id: row for row in db.scalars(rows)}
-    return [summary_of(by_id[n], access) for n in ids]
+    return [summary_of(by_id[n], by_id[n].members, access) for n in ids]
 
 
-def summary_of(row: CaseRow, access: Access) -> CaseSummary:
-    seen = [record.record for record in row.records if access.sees(record.dataset)]
-    hidden = len(row.records) - len(seen)
+def summary_of(row: CaseRow, records: Sequence[Record], access: Access) -> CaseSummary:
+    seen = [record for record in records if access.sees(record.dataset)]
+    hidden = len(records) - len(seen)
     return CaseSummary(
         row.id, row.kind, row.score, row.status, row.person, row.revision, seen, hidden
     )
@@ -141,11 +142,9 @@ def visible_case(db: Session, access: Access, case_id: int) -> CaseRow | None:
 
 
 def case_view(db: Session, access: Access, row: CaseRow) -> CaseView:
-    summary, pairs = summary_of(row, access), pairs_of(db, row.id)
-    scan_ids = list({n for pair in pairs[:MOST_PAIRS] for n in (pair.a_id, pair.b_id)})
-    nearby = db.scalars(
-        select(PairRow).where(or_(PairRow.a_id.in_(scan_ids), PairRow.b_id.in_(scan_ids)))
-    )
+    summary, pairs = summary_of(row, row.members, access), pairs_of(db, row.id)
+    scan_ids = list({n for pair in pairs[:MOST_PAIRS] for n in pair.ids})
+    nearby = load_pairs(db, PairRow.a_id.in_(scan_ids) | PairRow.b_id.in_(scan_ids))
     decisions = [
         # A note may well name the other record.
         DecisionView(
@@ -160,11 +159,11 @@ def case_view(db: Session, access: Access, row: CaseRow) -> CaseView:
     ]
     return CaseView(
         **vars(summary),
-        pairs=[_pair_view(pair, access) for pair in pairs[:MOST_PAIRS]],
+        pairs=[_pair_view(db, pair, access) for pair in pairs[:MOST_PAIRS]],
         pair_count=len(pairs),
         decisions=decisions,
         reopened=row.reopened,
-        linked_cases=sorted(linked_cases(nearby.all())[row.id]),
+        linked_cases=sorted(linked_cases(nearby)[row.id]),
         merged_into=row.merged_into,
         may_decide=row.live and access.decides(record.dataset for record in row.records),
     )
@@ -183,9 +182,12 @@ def datasets(db: Session, access: Access) -> list[str]:
     return [name for name in names if access.sees(name)]
 
 
-def _pair_view(pair: PairRow, access: Access) -> PairView:
-    a, b = (_scan_view(s) if access.sees(s.record.dataset) else None for s in (pair.a, pair.b))
-    pictured = bool(a and b and pair.a.fingerprint and pair.b.fingerprint)
+def _pair_view(db: Session, pair: Pair, access: Access) -> PairView:
+    a, b = (
+        _scan_view(db.get_one(ScanRow, s.id)) if access.sees(s.dataset) else None
+        for s in pair.scans
+    )
+    pictured = bool(a and b and pair.a.key and pair.b.key)
     by_folds = pair.kind is Kind.MIXED_RECORD or pair.evidence.startswith(ACROSS_CONTRASTS)
     return PairView(pair.kind, pair.score, pair.evidence, a, b, pictured, by_folds)
 

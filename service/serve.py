@@ -59,7 +59,8 @@ def serve(workspace: Workspace) -> None:
             dicom.port,
             web.base,
         )
-        log.info("Measuring on %s with %d workers", pipeline.device, pipeline.worker_count)
+        compute = pipeline.compute
+        log.info("Measuring on %s with %d workers", compute.device.name, compute.worker_count)
         while not stop.is_set():  # an audit may be the coordinator for a while yet
             with suppress(Timeout), workspace.coordinator.acquire(timeout=1):
                 _add_jobs(schedule, workspace, pipeline, listener, stop)
@@ -78,7 +79,7 @@ def _add_jobs(
 
     def take_up() -> None:
         pipeline.take_received()
-        pipeline.fingerprint(SOURCES_A_TURN * pipeline.worker_count)
+        pipeline.fingerprint(SOURCES_A_TURN * pipeline.compute.worker_count)
         pipeline.plan()
 
     schedule.every("receiving", POLL_SECONDS, take_up, in_pipeline=True)

@@ -45,8 +45,7 @@ def train(
 ) -> Trained:
     """An interrupted run with the same data and options goes on from its last epoch."""
     preset = replace(PRESETS[preset_name], epochs=epochs or PRESETS[preset_name].epochs)
-    if not (device := find_device(workspace.settings.compute.device)):
-        raise UserError('compute.device is "cuda", but torch finds no GPU.')
+    device = find_device(workspace.settings.compute.device)
     splits = split_people(workspace, seed)
     keys = [[scan.key for scan in person] for person in splits["train"]]
     checkpoint = workspace.folder / "training" / f"{short_digest([repr(preset), seed, keys])}.pt"

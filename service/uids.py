@@ -1,60 +1,60 @@
 """Header evidence: SOP Instance UIDs that two scans share."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 
-from sqlalchemy import case, func, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
-from dejascan.adapters.schema import InstanceRow, ScanRow, Work
+from dejascan.adapters.schema import InstanceRow, ScanRow
 from dejascan.models.words import Kind, Route, Verdict
 
-from .findings import ALL_PAIRS_UP_TO, COMPARABLE, Findings, stored
-from .ingest import result_of
-from .matching import compare
-from .workspace import Workspace
+from .comparing import Comparer, Question
+from .findings import ALL_PAIRS_UP_TO, Findings
+from .scans import COMPARABLE, Scan, load_scans
+
+_MINE, _THEIRS = aliased(InstanceRow), aliased(InstanceRow)
+_SHARED = (_THEIRS.uid == _MINE.uid) & (_THEIRS.scan_id != _MINE.scan_id)
 
 
 def find_shared_uids(
-    workspace: Workspace,
-    db: Session,
-    scans: Sequence[ScanRow],
-    workers: Executor,
-    findings: Findings,
+    db: Session, scans: Sequence[Scan], comparer: Comparer, findings: Findings
 ) -> None:
-    mine, theirs = aliased(InstanceRow), aliased(InstanceRow)
-    differing = func.sum(case((mine.pixels != theirs.pixels, 1), else_=0))
-    equal = func.sum(case((mine.pixels == theirs.pixels, 1), else_=0))
-    sharing = (
-        select(ScanRow, func.count(), differing, equal)
-        .select_from(mine)
-        .join(theirs, (theirs.uid == mine.uid) & (theirs.scan_id != mine.scan_id))
-        .join(ScanRow, ScanRow.id == theirs.scan_id)
-        .where(COMPARABLE)
-        .group_by(ScanRow.id)
-        .order_by(ScanRow.id)
-        .limit(ALL_PAIRS_UP_TO)
+    shares = select(_MINE.uid).join(_THEIRS, _SHARED).where(_MINE.scan_id == ScanRow.id).exists()
+    counted: dict[frozenset[int], tuple[Scan, Scan, Sequence[int]]] = {}
+    for scan in load_scans(db, ScanRow.id.in_([scan.id for scan in scans]), shares):
+        for other in _sharing_with(db, scan):
+            _, clashing, _ = counts = _counts(db, scan, other)
+            if clashing or other.record_id != scan.record_id:
+                counted.setdefault(frozenset((scan.id, other.id)), (scan, other, counts))
+    unverified = {
+        key: Question(a, b, frozenset([Route.UIDS]))
+        for key, (a, b, _) in counted.items()
+        if a.measured and b.measured and not findings.verdict(a, b)
+    }
+    replies = dict(zip(unverified, comparer.answer(unverified.values()), strict=True))
+    for key, (a, b, counts) in counted.items():
+        reply = replies.get(key) or findings.verdict(a, b)
+        if isinstance(reply, Exception):
+            findings.failures[a.id] = f"comparing it with scan {b.id}: {reply}"
+        else:
+            findings.add(a, b, _with_uids(reply, *counts), [Route.UIDS])
+
+
+def _sharing_with(db: Session, scan: Scan) -> list[Scan]:
+    """Of very many, as when an anonymiser gave all series the same UIDs, only the first."""
+    ids = select(_THEIRS.scan_id).join(_MINE, _SHARED).where(_MINE.scan_id == scan.id).distinct()
+    others = load_scans(
+        db, COMPARABLE, ScanRow.id.in_(db.scalars(ids.limit(ALL_PAIRS_UP_TO)).all())
     )
-    for scan in scans:
-        rows = (
-            db.execute(sharing.where(mine.scan_id == scan.id)).all()
-            if scan.study_uid or scan.slices
-            else []
-        )
-        for other, shared, clashing, same in rows if len(rows) < ALL_PAIRS_UP_TO else rows[:1]:
-            apart = other.record_id != scan.record_id
-            if Route.UIDS in findings.routes(scan, other) or not (apart or clashing):
-                continue
-            verdict = findings.verdict(scan, other)
-            if not verdict and all(
-                s.fingerprint and s.fingerprint.work is Work.DONE for s in (scan, other)
-            ):
-                job = workers.submit(
-                    compare, stored(workspace, scan), stored(workspace, other), [Route.UIDS]
-                )
-                verdict = found if isinstance(found := result_of(job), Verdict) else None
-            findings.add(scan, other, _with_uids(verdict, shared, clashing, same), [Route.UIDS])
+    return others if len(others) < ALL_PAIRS_UP_TO else others[:1]
+
+
+def _counts(db: Session, a: Scan, b: Scan) -> Sequence[int]:
+    """How many slices share a UID, and how many of those have other pixels, and the same."""
+    differ, agree = _MINE.pixels != _THEIRS.pixels, _MINE.pixels == _THEIRS.pixels
+    counts = select(func.count(), func.count().filter(differ), func.count().filter(agree))
+    return db.execute(counts.where(_SHARED, _MINE.scan_id == a.id, _THEIRS.scan_id == b.id)).one()
 
 
 def _with_uids(verdict: Verdict | None, shared: int, clashing: int, same: int) -> Verdict:

@@ -7,7 +7,7 @@ import torch
 from hypothesis import settings
 
 from dejascan.adapters.folders import Patterns
-from dejascan.service import pipeline
+from dejascan.service import compute
 from dejascan.service.audit import audit
 from dejascan.service.progress import silently
 from dejascan.service.workspace import Workspace
@@ -30,7 +30,7 @@ def real_data():
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """Its jobs run in a thread, which spares each test the start of torch in a new process."""
-    monkeypatch.setattr(pipeline, "Workers", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(compute, "Workers", lambda *_: ThreadPoolExecutor(1))
     return Workspace(tmp_path / "workspace", create=True)
 
 

@@ -86,7 +86,7 @@ def manifest(folder, rows):
 
 def side(volume):
     preview = make_preview(volume)
-    return Side(measure(preview, "cpu"), lambda: preview, lambda: volume)
+    return Side(measure([preview], "cpu")[0], lambda: preview, lambda: volume)
 
 
 def texts(report):

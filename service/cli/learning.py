@@ -49,7 +49,7 @@ def evaluate(
     with progress_bars() as progress, closing(Pipeline(here, progress)) as pipeline:
         audit.queue_paths(here, pipeline, sources, Patterns(), progress)
         pipeline.finish()
-        found = evaluate.evaluate(here, pipeline.workers, scored, known, progress)
+        found = evaluate.evaluate(here, pipeline.compute.workers, scored, known, progress)
     for table in evaluation_report.tables(found).values():
         show_table(*table)
     say(f"Tables and plots: {evaluation_report.write_evaluation(here, found)}")

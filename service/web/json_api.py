@@ -81,13 +81,13 @@ def get_case(db: Database, user: User, case: Case) -> review.CaseView:
 @router.post("/cases/{number}/decisions")
 def decide(db: Database, user: User, case: Decidable, body: Decision) -> review.CaseSummary:
     decisions.decide(db, case, body.revision, body.answer, user.user, body.note)
-    return review.summary_of(case, user)
+    return review.summary_of(case, case.members, user)
 
 
 @router.post("/cases/{number}/undo")
 def undo(db: Database, user: User, case: Decidable, body: Undo) -> review.CaseSummary:
     decisions.undo(db, case, body.revision, user.user)
-    return review.summary_of(case, user)
+    return review.summary_of(case, case.members, user)
 
 
 @router.get("/groups")

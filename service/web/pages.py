@@ -16,6 +16,7 @@ from dejascan.models.strangers import shipped_strangers
 from .. import matrices, review
 from ..pictures import Shown, align_pair
 from ..rendering import render
+from ..scans import load_pairs
 from ..status import overall_status
 from .auth import Database, Here, User, csrf_token
 from .json_api import Case, Filtered, Number
@@ -88,12 +89,12 @@ def volumes(
     a: Number, b: Number, workspace: Here, db: Database, user: User, sharp: bool = False
 ) -> Response:
     """Both volumes as bytes, z running fastest, with their geometry in a header."""
-    pair = db.get(PairRow, (a, b))
-    if not pair or not all(s.fingerprint and user.sees(s.record.dataset) for s in (pair.a, pair.b)):
+    pair = next(iter(load_pairs(db, PairRow.a_id == a, PairRow.b_id == b)), None)
+    if not pair or not all(scan.key and user.sees(scan.dataset) for scan in pair.scans):
         raise HTTPException(404, "There is no such pair in the datasets that you may see.")
     try:
         content, geometry = (_encoded.__wrapped__ if sharp else _encoded)(
-            Shown.of(workspace, pair), sharp
+            Shown.of(workspace, db, pair), sharp
         )
     except UnreadableError as error:
         raise HTTPException(

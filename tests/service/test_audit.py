@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import select, update
 
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.schema import FingerprintRow
+from dejascan.adapters.schema import FingerprintRow, VectorsRow
 from dejascan.service import ingest, reading
 from demo.series import dicom_series, save_series
 from support import blob, changed, dejascan, flagged, head, manifest, program, run, save, table
@@ -280,7 +280,8 @@ def test_a_new_method_version_measures_again_and_keeps_the_cases(
     out = audited(listed := manifest(tmp_path, [("d", "1", head(1)), ("d", "2", head(1, 1))]))
     cases = table(out, "cases")
     with workspace.db() as db:
-        db.execute(update(FingerprintRow).values(version=0, embedding=bytes(4096)))
+        db.execute(update(FingerprintRow).values(version=0))
+        db.execute(update(VectorsRow).values(embedding=bytes(4096)))
         db.commit()
         reads.clear()
         audited(listed)

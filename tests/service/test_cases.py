@@ -7,7 +7,7 @@ from scipy.sparse import coo_array, csgraph
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.schema import CaseRow
 from dejascan.models.words import Answer
-from dejascan.service import decisions, matching, similar
+from dejascan.service import comparing, decisions, matching
 from dejascan.service.api import Archive
 from dejascan.service.clusters import CROWD, Sets
 from dejascan.service.links import import_links
@@ -73,7 +73,7 @@ def test_one_phantom_under_300_ids_is_one_case_and_no_group(tmp_path, audited):
 def test_a_lifelike_phantom_costs_linear_time_and_is_no_person(tmp_path, audited, monkeypatch):
     compared = []
     monkeypatch.setattr(
-        similar, "compare", lambda *job: compared.append(1) or matching.compare(*job)
+        comparing, "compare", lambda *job: compared.append(1) or matching.compare(*job)
     )
     out = audited(manifest(tmp_path / "a", [("qa", str(n), rescan(BODY, n)) for n in range(3)]))
     assert {row["kind"] for row in table(out, "cases")} == {"same_person"}

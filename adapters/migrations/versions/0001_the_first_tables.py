@@ -54,6 +54,13 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "division",
+        sa.Column("scans", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("code_centres", sa.LargeBinary(), nullable=False),
+        sa.Column("keypoint_centres", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("scans", name=op.f("pk_division")),
+    )
+    op.create_table(
         "facts",
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("value", sa.String(), nullable=False),
@@ -79,19 +86,17 @@ def upgrade() -> None:
         ),
         sa.Column("problem", sa.String(), nullable=False),
         sa.Column("version", sa.Integer(), nullable=False),
-        sa.Column("code", sa.LargeBinary(), nullable=False),
-        sa.Column("embedding", sa.LargeBinary(), nullable=True),
-        sa.Column("encoded", sa.LargeBinary(), nullable=True),
-        sa.Column("descriptors", sa.LargeBinary(), nullable=False),
         sa.Column("keypoints", sa.Integer(), nullable=False),
         sa.Column("head_fit", sa.Double(), nullable=True),
         sa.Column("well_measured", sa.Boolean(), nullable=False),
         sa.Column("anatomy", sa.Boolean(), nullable=False),
+        sa.Column("code", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_fingerprints")),
         sa.UniqueConstraint("key", name=op.f("uq_fingerprints_key")),
         sqlite_autoincrement=True,
     )
     with op.batch_alter_table("fingerprints", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_fingerprints_version"), ["version"], unique=False)
         batch_op.create_index(batch_op.f("ix_fingerprints_work"), ["work"], unique=False)
 
     op.create_table(
@@ -263,7 +268,6 @@ def upgrade() -> None:
             ),
             nullable=False,
         ),
-        sa.Column("files", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("problem", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("signature", sa.String(), nullable=False),
         sa.Column("record_id", sa.Integer(), nullable=False),
@@ -284,6 +288,7 @@ def upgrade() -> None:
         ),
         sa.Column("whole", sa.Boolean(), nullable=False),
         sa.Column("baseline", sa.Boolean(), nullable=False),
+        sa.Column("files", sa.JSON(none_as_null=True), nullable=False),
         sa.ForeignKeyConstraint(["record_id"], ["records.id"], name=op.f("fk_sources_record_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_sources")),
         sa.UniqueConstraint("key", name=op.f("uq_sources_key")),
@@ -304,6 +309,26 @@ def upgrade() -> None:
             ["user"], ["users.name"], name=op.f("fk_tokens_user"), ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("digest", name=op.f("pk_tokens")),
+    )
+    op.create_table(
+        "vectors",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("embedding", sa.LargeBinary(), nullable=True),
+        sa.Column("encoded", sa.LargeBinary(), nullable=True),
+        sa.Column("descriptors", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["id"], ["fingerprints.id"], name=op.f("fk_vectors_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_vectors")),
+    )
+    op.create_table(
+        "cells",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("cells", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["id"], ["vectors.id"], name=op.f("fk_cells_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_cells")),
     )
     op.create_table(
         "scans",
@@ -335,10 +360,10 @@ def upgrade() -> None:
         sa.Column("study_uid", sa.String(), nullable=False),
         sa.Column("series_uid", sa.String(), nullable=False),
         sa.Column("facts", sa.JSON(none_as_null=True), nullable=False),
-        sa.Column("identity", sa.JSON(none_as_null=True), nullable=False),
-        sa.Column("slices", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("nifti", sa.String(), nullable=True),
         sa.Column("read_at", sa.DateTime(), nullable=False),
+        sa.Column("identity", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("slices", sa.JSON(none_as_null=True), nullable=False),
         sa.ForeignKeyConstraint(
             ["fingerprint_id"], ["fingerprints.id"], name=op.f("fk_scans_fingerprint_id")
         ),
