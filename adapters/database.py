@@ -18,21 +18,8 @@ T = TypeVar("T")
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 120
 MOST_PARAMETERS = 2000  # of one query; SQLite takes 32,766
-NETWORK_FILE_SYSTEMS = {
-    "nfs",
-    "nfs4",
-    "cifs",
-    "smb3",
-    "lustre",
-    "gpfs",
-    "beegfs",
-    "ceph",
-    "panfs",
-    "wekafs",
-    "9p",
-    "fuse.glusterfs",
-    "fuse.sshfs",
-}
+# A write-ahead log needs memory that all processes share, which hosts on a network do not.
+LOCAL_FILE_SYSTEMS = {"", "btrfs", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _MOUNTS = Path("/proc/self/mounts")
 CASES_STALE = "cases stale"  # a fact, set while pairs may have changed since they were gathered
 
@@ -47,8 +34,7 @@ def open_database(place: Path | str) -> Engine:
             "storage.database needs the postgresql extra, and a postgresql+psycopg:// URL."
         ) from error
     if isinstance(place, Path):
-        # A write-ahead log needs memory that all processes share, which hosts on a network do not.
-        journal = "DELETE" if file_system(place, _MOUNTS) in NETWORK_FILE_SYSTEMS else "WAL"
+        journal = "WAL" if file_system(place, _MOUNTS) in LOCAL_FILE_SYSTEMS else "DELETE"
         event.listen(engine, "connect", partial(_configure_sqlite, journal))
     known = sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
     with engine.begin() as connection:

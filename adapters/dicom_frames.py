@@ -3,7 +3,10 @@
 import hashlib
 import math
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +14,24 @@ import numpy as np
 import pydicom
 from pydicom import Dataset
 from pydicom.pixels import pixel_array
+from pydicom.tag import Tag
 from pydicom.uid import UID, ImplicitVRLittleEndian
 
 from .dicom_header import text, value_of
+from .dicom_plain import PlainReader
 from .errors import SkippedError, UnreadableError
 from .limits import check_shape
 
+LARGEST_PLAIN_BYTES = 4 << 20  # a larger file is no single slice, or too few to matter
+_ATTRIBUTES = (
+    "SOPClassUID", "SOPInstanceUID", "ImageType", "FrameType", "ImagePositionPatient",
+    "ImageOrientationPatient", "PixelSpacing", "SpacingBetweenSlices", "SliceThickness",
+    "RescaleSlope", "RescaleIntercept", "ComplexImageComponent", "EchoNumbers", "EffectiveEchoTime",
+    "StackID", "AcquisitionNumber", "TemporalPositionIndex", "TemporalPositionIdentifier",
+    "InstanceNumber",
+)  # fmt: skip
+_TAGS = {Tag(name): name for name in _ATTRIBUTES}
+_PLAIN = PlainReader((*_ATTRIBUTES, "Manufacturer"))
 _UIH_FRAMES = 0x00651051
 _COMPONENTS = {
     "P": "phase", "PHASE": "phase", "R": "real", "REAL": "real", "I": "imaginary",
@@ -50,12 +65,27 @@ class Frame:
         return normal / np.linalg.norm(normal)
 
 
-def read_frames(path: Path) -> tuple[Dataset, list[Frame]]:
-    """The instance's attributes, without its pixels, and its slices."""
-    try:
+def read_frames(path: Path) -> list[Frame]:
+    with _reading():
+        content = path.read_bytes() if path.stat().st_size <= LARGEST_PLAIN_BYTES else b""
+        if (plain := _PLAIN.read(content)) and not _may_be_tiled(plain[0]):
+            values, pixels = plain
+            return [_frame(values, 1, pixels, _digest(pixels))]
         dataset = pydicom.dcmread(path, force=True)
         dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
-        frames = _frames(dataset)
+        return _frames(dataset)
+
+
+def read_texts(path: Path, keywords: Iterable[str]) -> dict[str, str]:
+    with _reading():
+        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True)
+        return {keyword: text(dataset, keyword) for keyword in keywords}
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
     except (SkippedError, UnreadableError, MemoryError):
         raise
     except OSError as error:
@@ -63,8 +93,6 @@ def read_frames(path: Path) -> tuple[Dataset, list[Frame]]:
     except Exception as error:  # each decoder has errors of its own
         problem = " ".join(str(error).split())[:200]
         raise UnreadableError(f"truncated or damaged DICOM: {problem}") from error
-    dataset.pop("PixelData", None)
-    return dataset, frames
 
 
 def _frames(dataset: Dataset) -> list[Frame]:
@@ -83,11 +111,13 @@ def _frames(dataset: Dataset) -> list[Frame]:
     own = dataset.get("PerFrameFunctionalGroupsSequence") or []
     if count > 1 and len(own) < count:
         raise SkippedError("not a volume: its frames have no positions in the patient")
-    shared = _flattened((dataset.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
-    views = [[*_flattened(item), *shared, dataset] for item in own[:count]] or [[dataset]]
+    groups = _flattened((dataset.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
+    shared = _values([*groups, dataset])
+    if _UIH_FRAMES in dataset:
+        shared.setdefault("ImagePositionPatient", (0, 0, 0))
+    views = [shared | _values(_flattened(item)) for item in own[:count]] or [shared]
     pixels = pixel_array(dataset).reshape(count, dataset.Rows, dataset.Columns)
-    content = hashlib.sha256(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("<")).data)
-    digest = int.from_bytes(content.digest()[:8], signed=True)
+    digest = _digest(pixels)
     frames = [_frame(view, n + 1, pixels[n], digest) for n, view in enumerate(views)]
     if "MOSAIC" in _words(value_of(dataset, "ImageType")):
         return _siemens_tiles(dataset, frames[0])
@@ -96,43 +126,49 @@ def _frames(dataset: Dataset) -> list[Frame]:
     return frames
 
 
+def _digest(pixels: np.ndarray) -> int:
+    content = hashlib.sha256(np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("<")).data)
+    return int.from_bytes(content.digest()[:8], signed=True)
+
+
+def _values(places: list[Dataset]) -> dict[str, Any]:
+    """Each attribute from the first of the places that gives it."""
+    held = ((place, _TAGS[tag]) for place in places[::-1] for tag in place.keys() & _TAGS.keys())
+    found = ((name, value_of(place, name)) for place, name in held)
+    return {name: value for name, value in found if value is not None and value != ""}
+
+
 def _flattened(groups: Dataset) -> list[Dataset]:
     """The items of the public functional groups (PS3.3 C.7.6.16)."""
     public = (groups[tag] for tag in groups.keys() if not tag.is_private)  # noqa: SIM118
     return [group.value[0] for group in public if group.VR == "SQ" and group.value]
 
 
-def _frame(view: list[Dataset], number: int, pixels: np.ndarray, content: int) -> Frame:
-    """`view` holds the places to look for an attribute, the frame's own first."""
+def _frame(values: dict[str, Any], number: int, pixels: np.ndarray, content: int) -> Frame:
+    """`values` are those of `_ATTRIBUTES`."""
 
-    def get(*names: str, default: Any = None) -> Any:
-        values = (value_of(place, name) for name in names for place in view)
-        return next((value for value in values if value is not None and value != ""), default)
+    def get(name: str, other: str = "", default: Any = None) -> Any:
+        value = values.get(name, values.get(other))
+        return default if value is None or value == "" else value
 
     words = _words(get("FrameType", "ImageType"))
     localizer = bool({"LOCALIZER", "SCOUT"} & set(words))
     position, directions = get("ImagePositionPatient"), get("ImageOrientationPatient")
-    if _UIH_FRAMES in view[-1] and position is None:
-        position = (0, 0, 0)
     if position is None or directions is None:
         raise SkippedError(
             "a localizer" if localizer else "not a volume: no position in the patient"
         )
-    row_mm, column_mm = (float(mm) or 1 for mm in get("PixelSpacing", default=(1, 1)))
-    steps = np.array(directions, float).reshape(2, 3) * [[column_mm], [row_mm]]
-    if not np.linalg.norm(np.cross(*steps)) > 0:
-        raise UnreadableError("damaged DICOM: its orientation spans no plane")
     component = [_COMPONENTS.get(word) for word in (*words[2:], get("ComplexImageComponent"))]
     echo = get("EchoNumbers", "EffectiveEchoTime")
     acquisition = int(get("AcquisitionNumber", default=0))
     return Frame(
-        sop_uid=text(view[-1], "SOPInstanceUID"),
+        sop_uid=str(get("SOPInstanceUID", default="")).strip(),
         number=number,
         pixels=pixels,
         slope=float(get("RescaleSlope", default=1)) or 1,
         intercept=float(get("RescaleIntercept", default=0)),
         position=np.array(position, float).reshape(3),
-        steps=steps,
+        steps=_steps(tuple(directions), tuple(get("PixelSpacing", default=(1, 1)))),
         thickness=abs(float(get("SpacingBetweenSlices", "SliceThickness", default=1))) or 1,
         contrast=(
             next(filter(None, component), ""),
@@ -150,6 +186,19 @@ def _frame(view: list[Dataset], number: int, pixels: np.ndarray, content: int) -
         reformat="DERIVED" in words and bool(_REFORMATS & set(words)),
         content=content,
     )
+
+
+@lru_cache
+def _steps(directions: tuple[float, ...], spacing: tuple[float, ...]) -> np.ndarray:
+    row_mm, column_mm = (float(mm) or 1 for mm in spacing)
+    steps = np.array(directions, float).reshape(2, 3) * [[column_mm], [row_mm]]
+    if not np.linalg.norm(np.cross(*steps)) > 0:
+        raise UnreadableError("damaged DICOM: its orientation spans no plane")
+    return steps
+
+
+def _may_be_tiled(values: dict[str, Any]) -> bool:
+    return "MOSAIC" in _words(values.get("ImageType")) or "UIH" in values.get("Manufacturer", "")
 
 
 def _words(value: Any) -> list[str]:

@@ -73,19 +73,25 @@ def value_of(dataset: Dataset, keyword: str) -> Any:
     if not isinstance(element, RawDataElement) or not element.value or element.length > 200:
         return dataset.get(keyword)
     plain = element.value.isascii() and b"\x1b" not in element.value  # in any character set
-    if not plain or "Sequence" in keyword:
+    if not plain or "Sequence" in keyword or not element.is_little_endian:
         return dataset.get(keyword)
-    return _decoded(element._replace(value_tell=0))
+    return decoded(int(element.tag), element.VR, element.value)
 
 
 _tag = cache(Tag)
 
 
 @lru_cache(maxsize=4096)
-def _decoded(element: RawDataElement) -> Any:
-    if dictionary_VR(element.tag) == "UI":
-        return (element.value or b"").decode().rstrip("\0 ")
-    return convert_raw_data_element(element).value
+def decoded(tag: int, vr: str | None, value: bytes) -> Any:
+    """Of a little-endian element whose text, if it is text, is ASCII."""
+    vr = dictionary_VR(tag) if vr in (None, "UN") else vr
+    if vr == "UI":
+        return value.decode().rstrip("\0 ")
+    if vr == "DS" and value.count(b"\\") == 2:  # a position: each is new, and pydicom is slow
+        return [float(number) for number in value.rstrip(b"\0").split(b"\\")]
+    return convert_raw_data_element(
+        RawDataElement(Tag(tag), vr, len(value), value, 0, False, True)
+    ).value
 
 
 def text(dataset: Dataset, keyword: str) -> str:

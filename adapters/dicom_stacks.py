@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class Stack:
     def frames(self) -> list[Frame]:
         return [frame for volume in self.volumes for frame in volume]
 
-    @property
+    @cached_property
     def affine(self) -> np.ndarray:
         """From (column, row, slice) to RAS mm. A tilted gantry shows as shear."""
         slices = self.volumes[0]
@@ -40,7 +41,7 @@ class Stack:
         affine[:3] = np.transpose([*first.steps, step, first.position])
         return _LPS_TO_RAS @ affine
 
-    @property
+    @cached_property
     def flaws(self) -> list[str]:
         """Ways in which the voxels do not lie on a plain grid."""
         slices = self.volumes[0]
@@ -105,7 +106,9 @@ def _versions(instances: Iterable[list[Frame]]) -> Iterator[list[Frame]]:
     by_uid: dict[Hashable, dict[int, list[Frame]]] = defaultdict(dict)
     for frames in instances:
         # With the place in the key, a series whose slices were all given one UID stays whole.
-        by_uid[frames[0].sop_uid, *frames[0].position.round(1)][frames[0].content] = frames
+        by_uid[frames[0].sop_uid, *(round(mm, 1) for mm in frames[0].position.tolist())][
+            frames[0].content
+        ] = frames
     rivals = [list(contents.values()) for contents in by_uid.values()]
     for version in range(max(map(len, rivals), default=0)):
         frames = [f for rival in rivals for f in rival[min(version, len(rival) - 1)]]

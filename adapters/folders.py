@@ -23,16 +23,16 @@ class Patterns:
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
 
-    def objection(self, relative: str, *, bids: bool) -> str:
-        """Why the file is left out, or nothing."""
+    def objection(self, relative: str, in_bids: str = "") -> str:
+        """Why the file is left out, or nothing. `in_bids` is its path below a BIDS root."""
         if _matches(relative, self.exclude):
             return "excluded by a pattern"
         if self.include:
             return "" if _matches(relative, self.include) else "matches no include pattern"
-        folders = relative.split("/")[:-1]
-        if bids and _DERIVED & set(folders):
+        folders = in_bids.split("/")[:-1]
+        if _DERIVED.intersection(folders):
             return "in BIDS derivatives/ or sourcedata/"
-        return "not in a BIDS anat/ folder" if bids and "anat" not in folders else ""
+        return "not in a BIDS anat/ folder" if in_bids and "anat" not in folders else ""
 
 
 def _matches(relative: str, patterns: Sequence[str]) -> bool:
@@ -54,19 +54,20 @@ def walk(root: Path, avoid: Path) -> Iterator[Folder]:
     seen = {os.path.realpath(avoid)}
     # An audit may start inside a BIDS dataset, at one subject.
     above = next((p for p in root.parents if (p / BIDS_MARKER).exists()), None)
-    stack = [(root, "", above if root.name.startswith(("sub-", "ses-", "anat")) else None)]
+    inside = root.name.startswith(("sub-", "ses-", "anat"))
+    stack = [(root, os.path.realpath(root), "", above if inside else None)]
     while stack:
-        path, relative, bids_root = stack.pop()
-        if (real := os.path.realpath(path)) in seen:
+        path, real, relative, bids_root = stack.pop()
+        if real in seen:
             continue
         seen.add(real)
         try:
             with os.scandir(path) as listing:
-                entries = sorted((e.name, e.is_dir()) for e in listing if e.name[0] != ".")
+                entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
         except OSError as error:
             yield Folder(path, relative, bids_root, [], f"cannot be listed: {error.strerror}")
             continue
-        names = [name for name, is_folder in entries if not is_folder]
+        names = [entry.name for entry in entries if not entry.is_dir()]
         bids_root = bids_root or (path if BIDS_MARKER in names else None)
         stems = {stem_of(name) for name in names if is_nifti(name)}
         if bids_root and "sourcedata" not in relative.split("/"):
@@ -76,9 +77,9 @@ def walk(root: Path, avoid: Path) -> Iterator[Folder]:
                 n for n in names if not (n.endswith(_COMPANIONS) and n.rpartition(".")[0] in stems)
             ]
         yield Folder(path, relative, bids_root, names)
-        stack += [
-            (path / n, f"{relative}{n}/", bids_root) for n, is_folder in entries[::-1] if is_folder
-        ]
+        for entry in (entry for entry in entries[::-1] if entry.is_dir()):
+            below = os.path.realpath(entry) if entry.is_symlink() else f"{real}/{entry.name}"
+            stack.append((path / entry.name, below, f"{relative}{entry.name}/", bids_root))
 
 
 def bids_entity(path: str, name: str) -> str:

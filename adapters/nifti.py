@@ -1,7 +1,7 @@
 """NIfTI files and their JSON sidecars."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -114,7 +114,7 @@ def write_nifti(path: Path, voxels: np.ndarray, affine: np.ndarray, sidecar: Sid
     with durable(path) as file:
         file.write(igzip.compress(image.to_bytes(), compresslevel=1))
     with durable(sidecar_path(path)) as file:
-        file.write(json.dumps(asdict(sidecar), indent=1).encode())
+        file.write(json.dumps(sidecar, default=vars).encode())
 
 
 def read_sidecar(path: Path) -> tuple[Sidecar, str]:

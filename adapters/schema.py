@@ -52,13 +52,16 @@ class Finding(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
-class Text(TypeDecorator):
-    """Takes what databases refuse: NUL, and file names that are not UTF-8."""
+def storable(text: str) -> str:
+    """Without what databases refuse: NUL, and the bytes of file names that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "")
 
+
+class Text(TypeDecorator):
     impl, cache_ok = String, True
 
     def process_bind_param(self, value: str | None, dialect: object) -> str | None:
-        return value and value.encode(errors="backslashreplace").decode().replace("\0", "")
+        return value and storable(value)
 
 
 class Row(DeclarativeBase):

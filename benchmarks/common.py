@@ -22,11 +22,16 @@ from demo.heads import synthetic_head
 DEJASCAN = (sys.executable, "-m", "dejascan.service")
 
 
-def real_volumes(split: str) -> list[dict[str, str]]:
-    """The rows of `volumes.csv`, with absolute paths."""
+def real_data() -> Path:
     folder = Path(os.environ.get("DEJASCAN_TEST_DATA", "")).absolute()
     if not (folder / "volumes.csv").exists():
         sys.exit("Set DEJASCAN_TEST_DATA to the folder of real volumes (docs/contributing.md).")
+    return folder
+
+
+def real_volumes(split: str) -> list[dict[str, str]]:
+    """The rows of `volumes.csv`, with absolute paths."""
+    folder = real_data()
     rows = read_rows(folder / "volumes.csv")
     return [row | {"path": str(folder / row["path"])} for row in rows if row["split"] == split]
 

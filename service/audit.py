@@ -1,7 +1,6 @@
 """`dejascan audit`: folders and manifests in, reports out."""
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from dejascan.adapters.files import durable
 from dejascan.adapters.folders import Patterns
 
-from .discovery import Discovery, check_audit_paths
+from .discovery import Discovery, absolute, check_audit_paths
 from .pipeline import Pipeline
 from .progress import Progress, silently
 from .reports import Summary, write_reports
@@ -43,7 +42,7 @@ def queue_paths(
     patterns: Patterns,
     progress: Progress,
 ) -> None:
-    origins = [os.path.abspath(path) for path in paths]  # noqa: PTH100 - links stay as given
+    origins = list(map(absolute, paths))
     discovery = Discovery(workspace, pipeline.compute.workers, patterns, progress)
     register_audit(workspace, {origin: discovery.sources(Path(origin)) for origin in origins})
     run = workspace.record_run(command="audit", sources=origins, **vars(patterns))

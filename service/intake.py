@@ -2,6 +2,8 @@
 
 import errno
 import io
+import logging
+import multiprocessing
 import os
 import shutil
 import signal
@@ -18,6 +20,8 @@ from dejascan.models.words import Record
 from .connections import server_tls
 from .logs import start_logging
 from .settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,37 @@ class Intake:
         return listener.start(dicom.bind, dicom.port)
 
 
-def listen_until_closed(intake: Intake, parent: Connection) -> None:
+class ListenerProcess:
+    """In a process of its own, so that no other work can stall an association."""
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        self._start()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_listen_until_closed, args=(self._intake, theirs))
+        self._process.start()
+        theirs.close()
+        if problem := self._pipe.recv():
+            raise UserError(problem)
+
+    def revive(self) -> None:
+        if not self._process.is_alive():
+            log.error("The listener died, and is started again")
+            self._start()
+
+    def problems(self) -> list[str]:
+        return [] if self._process.is_alive() else ["the listener is down"]
+
+    def close(self) -> None:
+        self._pipe.close()
+        self._process.join(10)
+        self._process.kill()
+
+
+def _listen_until_closed(intake: Intake, parent: Connection) -> None:
     """The listener's process. It tells its parent of any problem, and ends when the parent does."""
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)

@@ -1,21 +1,19 @@
 """Decides which SRs each PACS is owed, from each case and the last word that went there."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from datetime import timedelta
-from typing import Any
+from datetime import datetime, timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session, selectinload
 
-from dejascan.adapters.database import CASES_STALE, fact
+from dejascan.adapters.database import CASES_STALE, fact, set_fact
 from dejascan.adapters.schema import (
     CaseRow,
     DecisionRow,
     Finding,
     Format,
     PairRow,
-    RecordRow,
     ReportRow,
     ScanRow,
     SourceRow,
@@ -23,19 +21,9 @@ from dejascan.adapters.schema import (
 )
 from dejascan.models.words import Answer, Kind
 
-from .scans import pairs_of
 from .settings import Pacs
-from .wording import FINDINGS
+from .sr_texts import about_case
 from .workspace import Workspace
-
-MOST_EVIDENCE_LINES = 6
-_ACTIONS = {
-    Finding.FLAGGED: "Do not merge or delete anything because of this report alone. Open the link,"
-    " or give the case number to your PACS administrator, to have the scans compared.",
-    Finding.CONFIRMED: "Give the case number to your PACS administrator, to have the records"
-    " corrected. dejascan itself changes nothing in the PACS.",
-    Finding.WITHDRAWN: "Nothing. Disregard earlier reports on this case.",
-}
 
 
 def plan_reports(workspace: Workspace, planned_on: object = None) -> object:
@@ -53,41 +41,35 @@ def plan_reports(workspace: Workspace, planned_on: object = None) -> object:
         )
         if not destinations or state == planned_on or fact(db, CASES_STALE):
             return planned_on
-        last: dict[int, dict[tuple[int, str], list[ReportRow]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        for report in db.scalars(select(ReportRow).order_by(ReportRow.revision)):
-            last[report.case_id][report.record_id, report.pacs].append(report)
-        undoable = select(DecisionRow.case_id).where(DecisionRow.at > fresh)
-        cases = (
-            select(CaseRow)
-            .where(CaseRow.id.not_in(undoable))
-            .options(selectinload(CaseRow.records))
-        )
-        received = select(SourceRow.origin).filter_by(format=Format.RECEIVED).distinct()
-        suppliers = set(db.scalars(received)) | {n for n, p in destinations.items() if p.sweep}
-        reportable = _reportable(db)
-        for case in db.scalars(cases.order_by(CaseRow.id)).all():
-            for name, pacs in destinations.items():
-                records = {r.id for r in case.records} | {
-                    r for r, to in last[case.id] if to == name
-                }
-                for record_id in sorted(records):
-                    origins = reportable.get((case.id, record_id), set())
-                    # No PACS hears of another's patients. A QA node, which supplies none, does.
-                    concerned = bool(origins & {"", name} if name in suppliers else origins)
-                    finding = _due(case, pacs) if concerned else None
-                    _queue(
-                        workspace,
-                        db,
-                        case,
-                        record_id,
-                        name,
-                        finding,
-                        last[case.id][record_id, name],
-                    )
+        _plan(workspace, db, destinations, fresh)
         db.commit()
     return state
+
+
+def _plan(
+    workspace: Workspace, db: Session, destinations: dict[str, Pacs], fresh: datetime
+) -> None:
+    """Leaves out the cases decided since `fresh`, as those decisions may yet be undone."""
+    said: dict[tuple[int, str], dict[int, list[ReportRow]]] = defaultdict(dict)
+    for report in db.scalars(select(ReportRow).order_by(ReportRow.revision)):
+        said[report.case_id, report.pacs].setdefault(report.record_id, []).append(report)
+    undoable = select(DecisionRow.case_id).where(DecisionRow.at > fresh)
+    cases = (
+        select(CaseRow).where(CaseRow.id.not_in(undoable)).options(selectinload(CaseRow.records))
+    )
+    received = select(SourceRow.origin).filter_by(format=Format.RECEIVED).distinct()
+    suppliers = set(db.scalars(received)) | {n for n, pacs in destinations.items() if pacs.sweep}
+    reportable = _reportable(db)
+    for case, name in itertools.product(db.scalars(cases.order_by(CaseRow.id)).all(), destinations):
+        for record_id in sorted({r.id for r in case.records} | said[case.id, name].keys()):
+            origins = reportable.get((case.id, record_id), set())
+            # No PACS hears of another's patients. A QA node, which supplies none, does.
+            concerned = origins & {"", name} if name in suppliers else origins
+            finding = _due(case, destinations[name]) if concerned else Finding.WITHDRAWN
+            earlier = said[case.id, name].get(record_id, [])
+            if _is_news(case, record_id, finding, earlier):
+                report = ReportRow(case_id=case.id, record_id=record_id, pacs=name, finding=finding)
+                _queue(workspace, db, report, earlier)
 
 
 def _reportable(db: Session) -> dict[tuple[int, int], set[str]]:
@@ -107,119 +89,39 @@ def _reportable(db: Session) -> dict[tuple[int, int], set[str]]:
     return {key: origins for key, origins in found.items() if key[0] in released}
 
 
-def _due(case: CaseRow, pacs: Pacs) -> Finding | None:
-    """What the PACS should now be saying of the case, if anything."""
+def _due(case: CaseRow, pacs: Pacs) -> Finding:
+    """What the PACS should now be saying of the case. Saying nothing counts as withdrawn."""
     if not case.live or case.rejected:
-        return None
+        return Finding.WITHDRAWN
     if case.answer is Answer.YES and not case.reopened:
         return Finding.CONFIRMED
     if case.about_patients and pacs.reports is True and case.kind is not Kind.MIXED_RECORD:
         return Finding.FLAGGED
-    return None
+    return Finding.WITHDRAWN
 
 
-def _queue(
-    workspace: Workspace,
-    db: Session,
-    case: CaseRow,
-    record_id: int,
-    name: str,
-    finding: Finding | None,
-    earlier: list[ReportRow],
-) -> None:
+def _is_news(case: CaseRow, record_id: int, finding: Finding, earlier: list[ReportRow]) -> bool:
     said = earlier[-1].finding if earlier else Finding.WITHDRAWN
-    finding = finding or Finding.WITHDRAWN
     # New evidence for what was confirmed asks for another look, but takes nothing back.
-    still_confirmed = (
-        said is Finding.CONFIRMED and case.status == "open" and case.answer is Answer.YES
-    )
-    if finding is said or (still_confirmed and record_id in {r.id for r in case.records}):
-        return
-    for report in earlier:
-        report.dropped |= not report.sent
-    tried = [report for report in earlier if report.sop_uid]
-    if finding is Finding.WITHDRAWN:
-        about = _withdrawal(db, case, earlier[-1].about)
-    else:
-        about = _flag(db, case, record_id, finding, workspace.settings.pacs[name])
-    link = f"{workspace.settings.web.base}/cases/{case.id}"
-    about["texts"] += [("case", str(case.id)), ("link", link), ("action", _ACTIONS[finding])]
-    if tried:
-        about |= {part: tried[-1].about[part] for part in ("identity", "origin")}
-        about["predecessor"] = about["identity"]["StudyInstanceUID"], tried[-1].revision
-    revision = earlier[-1].revision + 1 if earlier else 1
-    place = {"case_id": case.id, "record_id": record_id, "pacs": name, "revision": revision}
-    nothing_to_withdraw = finding is Finding.WITHDRAWN and not tried
-    db.add(ReportRow(**place, finding=finding, about=about, dropped=nothing_to_withdraw))
+    reopened = said is Finding.CONFIRMED and case.status == "open" and case.answer is Answer.YES
+    return finding is not said and not (reopened and record_id in {r.id for r in case.records})
 
 
-def _flag(
-    db: Session, case: CaseRow, record_id: int, finding: Finding, pacs: Pacs
-) -> dict[str, Any]:
-    """Made from this record's scans alone, and from evidence in words that name nobody."""
-    sides = ((scan, pair) for pair in pairs_of(db, case.id) for scan in pair.scans)
-    rows = [(db.get_one(ScanRow, s.id), pair) for s, pair in sides if s.record_id == record_id]
-    own = [(scan, pair) for scan, pair in rows if scan.source.format is Format.RECEIVED]
-    scans = list(dict.fromkeys(scan for scan, _ in own))
-    what = FINDINGS[own[0][1].kind]
-    reviewer = _reviewer(db, case) if finding is Finding.CONFIRMED else None
-    texts = [
-        (
-            "finding",
-            f"Confirmed: {what}." if reviewer else f"Possible error: it appears that {what}.",
-        ),
-        ("review", "A reviewer has confirmed this." if reviewer else _unconfirmed(case)),
-    ]
-    evidence = dict.fromkeys(f"{_series_name(scan)}: {pair.evidence}" for scan, pair in own)
-    texts += [("evidence", line) for line in list(evidence)[:MOST_EVIDENCE_LINES]]
-    others: Sequence[RecordRow] = [record for record in case.records if record.id != record_id]
-    if pacs.name_other_records and others:
-        texts.append(("other", ", ".join(f"{r.subject} ({r.dataset})" for r in others)))
-    series = [
-        [
-            s.study_uid,
-            s.series_uid,
-            s.facts["sop_class"],
-            list(dict.fromkeys(uid for uid, _ in s.slices)),
-        ]
-        for s in scans
-    ]
-    first = scans[0]
-    return {
-        "identity": first.identity,
-        "origin": first.source.origin,
-        "series": series,
-        "texts": texts,
-        "reviewer": reviewer,
-    }
+def _queue(workspace: Workspace, db: Session, report: ReportRow, earlier: list[ReportRow]) -> None:
+    """It overtakes those that have not gone yet."""
+    for overtaken in earlier:
+        overtaken.dropped |= not overtaken.sent
+    report.revision = earlier[-1].revision + 1 if earlier else 1
+    report.about = about_case(workspace, db, report, earlier)
+    report.dropped = report.finding is Finding.WITHDRAWN and not any(r.sop_uid for r in earlier)
+    db.add(report)
 
 
-def _withdrawal(db: Session, case: CaseRow, earlier: dict[str, Any]) -> dict[str, Any]:
-    reviewer = _reviewer(db, case) if case.live and case.rejected else None
-    if reviewer:
-        why = "A reviewer has compared the scans and rejected the flag."
-    elif case.merged_into:
-        why = f"The flag is now part of case {case.merged_into}."
-    elif case.live and case.about_patients:
-        why = "The case is open again, or no longer concerns this study."
-    else:
-        why = "The scans were corrected or removed, belong together, or show no person."
-    texts = [
-        ("finding", "Withdrawn: the earlier report on this case no longer stands."),
-        ("review", why),
-    ]
-    return earlier | {"texts": texts, "reviewer": reviewer, "predecessor": None}
-
-
-def _unconfirmed(case: CaseRow) -> str:
-    if case.revision:
-        return "Found automatically. No reviewer has confirmed it yet."
-    return "Found automatically. Nobody has reviewed it yet."
-
-
-def _reviewer(db: Session, case: CaseRow) -> str:
-    return db.get_one(DecisionRow, (case.id, case.revision)).reviewer
-
-
-def _series_name(scan: ScanRow) -> str:
-    return " ".join(filter(None, (scan.facts.get(n) for n in ("modality", "description", "date"))))
+def release_baseline(workspace: Workspace) -> int:
+    """Lets the SRs from first sweeps go. Returns how many series that concerns."""
+    with workspace.db() as db:
+        held = update(SourceRow).filter_by(baseline=True).values(baseline=False)
+        released = db.scalars(held.returning(SourceRow.id)).all()
+        set_fact(db, "baseline released", now().isoformat())
+        db.commit()
+    return len(released)

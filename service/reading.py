@@ -7,10 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydicom import Dataset
-
-from dejascan.adapters.dicom_frames import read_frames
-from dejascan.adapters.dicom_header import IDENTITY, text
+from dejascan.adapters.dicom_frames import read_frames, read_texts
+from dejascan.adapters.dicom_header import IDENTITY
 from dejascan.adapters.dicom_stacks import Stack, build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.fingerprint_store import FingerprintStore
@@ -23,6 +21,14 @@ from dejascan.models.volume import Volume
 from dejascan.models.words import Status
 
 LEAST_SIDE = 3  # a thinner scan gets the exact check only
+_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "Modality")
+_FACTS = {
+    "modality": "Modality",
+    "description": "SeriesDescription",
+    "date": "StudyDate",
+    "sex": "PatientSex",
+    "age": "PatientAge",
+}
 
 
 @dataclass(frozen=True)
@@ -69,22 +75,23 @@ def read_dicom_source(
     scans, instances, voxels = [], [], 0
     for path in files:
         try:
-            dataset, frames = read_frames(path)
+            frames = read_frames(path)
         except SkippedError as error:
             scans.append(not_read(error, f"skipped: {error}"))
         except UnreadableError as error:
             scans.append(replace(not_read(error, f"file {path.name}"), facts={"file": str(path)}))
         else:
             instances.append(frames)
-            last = dataset
+            last = path
             voxels += sum(frame.pixels.size for frame in frames)
             check_shape((1000, 1000, voxels // 1_000_000))
     if instances:
-        for stack in build_stacks(instances, str(last.get("Modality"))):
+        texts = read_texts(last, (*IDENTITY, *_UIDS, *_FACTS.values()))
+        for stack in build_stacks(instances, texts["Modality"]):
             try:
                 if stack.frames[0].localizer and not include_derived:
                     raise SkippedError("a localizer")
-                scans.append(_converted(stack, last, store, nifti_folder))
+                scans.append(_converted(stack, texts, store, nifti_folder))
             except SkippedError as error:
                 scans.append(not_read(error, f"skipped: {error}"))
             except UnreadableError as error:
@@ -92,11 +99,12 @@ def read_dicom_source(
     return list({scan.part: scan for scan in scans}.values())
 
 
-def _converted(stack: Stack, dataset: Dataset, store: FingerprintStore, folder: Path) -> ReadScan:
+def _converted(
+    stack: Stack, texts: dict[str, str], store: FingerprintStore, folder: Path
+) -> ReadScan:
     voxels, frames = stack.voxels(), stack.frames
     scan = _fingerprinted(canonical(voxels, stack.affine), store)
-    names = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "Modality")
-    study, series, sop_class, modality = (text(dataset, name) for name in names)
+    study, series, sop_class, modality = (texts[name] for name in _UIDS)
     uids = Sidecar(study, series, sop_class, modality, [Slice(f.sop_uid, f.number) for f in frames])
     path = (
         folder / f"{hashlib.sha256(f'{stack.name}{scan.sha256}'.encode()).hexdigest()[:16]}.nii.gz"
@@ -106,21 +114,14 @@ def _converted(stack: Stack, dataset: Dataset, store: FingerprintStore, folder: 
     contents = defaultdict(set)
     for piece, frame in zip(uids.Slices, frames, strict=True):
         contents[_uid_digest(piece)].add(frame.content)
-    facts = {
-        "modality": modality,
-        "description": text(dataset, "SeriesDescription"),
-        "date": text(dataset, "StudyDate"),
-        "sex": text(dataset, "PatientSex"),
-        "age": text(dataset, "PatientAge"),
-    }
     return replace(
         scan,
         part=stack.name,
         reason=scan.reason or "; ".join(stack.flaws),
         uids=uids,
         instances={uid: min(pixels) for uid, pixels in contents.items()},
-        facts=scan.facts | facts,
-        identity={name: text(dataset, name) for name in IDENTITY},
+        facts=scan.facts | {fact: texts[name] for fact, name in _FACTS.items()},
+        identity={name: texts[name] for name in IDENTITY},
         nifti=path,
         derived=frames[0].reformat or frames[0].localizer,
         irregular=bool(stack.flaws),

@@ -1,50 +1,60 @@
-"""Cron expressions and daily time windows, in local time."""
+"""Runs the service's jobs at their times."""
 
-import re
-from datetime import time
-from typing import Any
+import logging
+import threading
+from collections.abc import Callable
+from datetime import datetime
 
-_DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.interval import IntervalTrigger
+
+from .cron import cron_trigger
+
+log = logging.getLogger(__name__)
 
 
-def cron_trigger(expression: str) -> Any:
-    """As cron reads it. APScheduler's own reading counts weekdays from Monday, and wants both the
-    day of the month and the weekday to match, where cron wants either."""
-    from apscheduler.triggers.combining import OrTrigger
-    from apscheduler.triggers.cron import CronTrigger
+class Schedule:
+    """A job that fails is tried again at its next time, and `/health` says so meanwhile."""
 
-    try:
-        minute, hour, day, month, weekday = expression.lower().split()
-        clock = {"minute": minute, "hour": hour, "month": month}
-        weekdays = ",".join(sorted({d for part in weekday.split(",") for d in _weekdays(part)}))
-        if day.startswith("*") or weekday.startswith("*"):
-            return CronTrigger(day=day, day_of_week=weekdays, **clock)
-        return OrTrigger(
-            [CronTrigger(day=day, **clock), CronTrigger(day_of_week=weekdays, **clock)]
+    def __init__(self, stop: threading.Event) -> None:
+        self._stop = stop
+        self._failing: dict[str, str] = {}
+        self._scheduler = BackgroundScheduler(
+            executors={"default": ThreadPoolExecutor(64), "pipeline": ThreadPoolExecutor(1)},
+            job_defaults={"coalesce": True, "misfire_grace_time": None},  # better late than never
         )
-    except ValueError as error:
-        raise ValueError(f'"{expression}" is not cron syntax, such as "0 2 * * *"') from error
 
+    def every(
+        self, name: str, seconds: float, job: Callable[[], object], *, in_pipeline: bool = False
+    ) -> None:
+        options = {
+            "executor": "pipeline" if in_pipeline else "default",
+            "next_run_time": datetime.now(),
+        }
+        self._scheduler.add_job(
+            self._guarded, IntervalTrigger(seconds=seconds), (name, job, True), **options
+        )
 
-def _weekdays(part: str) -> list[str]:
-    span, _, step = part.replace("*", "0-6").partition("/")
-    ends = [int(end) if end.isdigit() else _DAYS.index(end) for end in span.split("-")]
-    first, last = ends[0], 7 if ends[-1] == 0 < ends[0] else ends[-1]
-    if not first <= last <= 7:
-        raise ValueError(part)
-    return _DAYS[first : last + 1 : int(step or 1)]
+    def at(self, name: str, cron: str, job: Callable[[], object]) -> None:
+        self._scheduler.add_job(self._guarded, cron_trigger(cron), (name, job, False))
 
+    def run(self, abandon: Callable[[], None]) -> None:
+        self._scheduler.start()
+        self._stop.wait()
+        abandon()
+        self._scheduler.shutdown()
 
-def parse_hours(hours: str) -> tuple[time, time]:
-    found = re.fullmatch(r"\s*(\d\d?)[:.](\d\d)\s*[-–]\s*(\d\d?)[:.](\d\d)\s*", hours)
-    if not found:
-        raise ValueError(f'"{hours}" is not a time window, such as "20:00-06:00"')
-    start_hour, start_minute, end_hour, end_minute = map(int, found.groups())
-    return time(start_hour, start_minute), time(0 if end_hour == 24 else end_hour, end_minute)
+    def problems(self) -> list[str]:
+        return [f"{name} fails" for name in list(self._failing)]
 
-
-def within_hours(hours: str | None, moment: time) -> bool:
-    if hours is None:
-        return True
-    start, end = parse_hours(hours)
-    return start <= moment < end if start < end else not end <= moment < start
+    def _guarded(self, name: str, job: Callable[[], object], vital: bool) -> None:
+        try:
+            if not self._stop.is_set():
+                job()
+            self._failing.pop(name, None)
+        except Exception as error:
+            if not self._stop.is_set() and self._failing.get(name) != type(error).__name__:
+                log.exception("%s failed, and will be tried again", name.capitalize())
+            if vital:
+                self._failing[name] = type(error).__name__

@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .schedule import cron_trigger, parse_hours
+from .cron import cron_trigger, parse_hours
 
 
 def _shaped(pattern: str, help_: str) -> AfterValidator:

@@ -1,38 +1,35 @@
-"""Sweeps a PACS: fetches what is new or grown, and lets go of what was deleted or re-filed."""
+"""Sweeps a PACS: lists its studies, and fetches the series that are new or grown."""
 
 import logging
 import threading
 import time
+from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import Select, select, update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.database import set_fact
-from dejascan.adapters.dicom_header import subject_of
 from dejascan.adapters.errors import PacsError, SkippedError, UnreadableError
 from dejascan.adapters.pacs_listing import Row, StudyListing, list_series
-from dejascan.adapters.schema import Format, HoldingRow, RecordRow, SourceRow, SweepRow, Work
+from dejascan.adapters.schema import HoldingRow, SourceRow, SweepRow
 from dejascan.adapters.spool import Series
 from dejascan.models.words import Record
 
 from .connections import connect
+from .cron import within_hours
+from .departures import Departures, sources_of, study_of
 from .intake import Intake
 from .progress import Progress, silently
-from .schedule import within_hours
-from .sources import record_row, register_received, short_digest
+from .sources import register_received, short_digest
 from .workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 USUAL_BYTES = {"CT": 530_000, "MR": 300_000}  # an uncompressed instance, for dry runs
-# If this many studies, and half of all, vanish at once, a login has more likely lost its rights.
-MOST_VANISHED = 20
 _FILTERS = {"modalities", "descriptions", "skip_descriptions"}
 
 
@@ -78,6 +75,7 @@ class Sweep:
             self._intake = Intake(
                 here.settings, here.spool, here.forgotten, self.name, self._baseline
             )
+            self._departures = departures = Departures(db, self.name)
             try:
                 self._sweep(db)
                 finished = True
@@ -86,6 +84,7 @@ class Sweep:
             except OSError as error:
                 self._outcome.note(f"stopped early: {error.strerror}")
             db.rollback()
+            self._outcome.removed, self._outcome.refiled = departures.removed, departures.refiled
             if not self.dry_run:
                 db.add(SweepRow(pacs=self.name, finished=finished, outcome=asdict(self._outcome)))
                 db.commit()
@@ -97,18 +96,14 @@ class Sweep:
         listing = StudyListing(self._pacs, self._settings.since, self._settings.until)
         if not listing.complete:
             self._outcome.note("the PACS caps its answers, and some could not be split any further")
-        studies = {(s["StudyInstanceUID"], _subject(s)): s for s in listing.studies}
+        studies = {study_of(row): row for row in listing.studies}
         studies = {key: study for key, study in studies.items() if not self._forgotten(key[1])}
         self._outcome.studies = len(studies)
-        held = {
-            (h.study_uid, h.subject): h
-            for h in db.scalars(select(HoldingRow).filter_by(pacs=self.name))
-        }
-        if not self.dry_run:
-            self._reconcile(db, held, studies)
-        patients: dict[str, int] = {}
-        for study_uid, _ in studies:
-            patients[study_uid] = patients.get(study_uid, 0) + 1
+        if not (self.dry_run or self._departures.follow(self._pacs, studies, self._go_on)):
+            self._outcome.note("most known studies are missing from the PACS, so none was removed")
+        holdings = db.scalars(select(HoldingRow).filter_by(pacs=self.name))
+        held = {(holding.study_uid, holding.subject): holding for holding in holdings}
+        patients = Counter(study_uid for study_uid, _ in studies)
         for done, ((study_uid, subject), study) in enumerate(studies.items(), 1):
             holding = held.get((study_uid, subject)) or HoldingRow(
                 pacs=self.name, study_uid=study_uid, subject=subject, signature="", series={}
@@ -118,55 +113,8 @@ class Sweep:
                 query["PatientID"] = study["PatientID"]
             self._study(db, holding, study, query)
             self.progress(f"Sweeping {self.name}", done, len(studies))
-        if not (self.dry_run or self._outcome.failed):  # re-filed, and no longer wanted
-            db.execute(
-                update(SourceRow)
-                .filter_by(work=Work.MOVED, origin=self.name)
-                .values(work=Work.GONE)
-            )
-            db.commit()
-
-    def _reconcile(self, db: Session, held: dict[Any, HoldingRow], studies: dict[Any, Row]) -> None:
-        """A study that the listing lacks is asked for by UID, as a listing can skip one."""
-        routed = select(SourceRow.session, RecordRow.subject).join(SourceRow.record)
-        routed = routed.where(SourceRow.origin == self.name, SourceRow.format == Format.RECEIVED)
-        known = held.keys() | {tuple(row) for row in db.execute(routed)}
-        missing = {}
-        for study_uid, subject in sorted(known - studies.keys()):
-            self._go_on()
-            found = self._pacs.find("STUDY", {"StudyInstanceUID": study_uid, "PatientID": ""})
-            subjects = {
-                _subject(study) for study in found if study["StudyInstanceUID"] == study_uid
-            }
-            if subject not in subjects:
-                missing[study_uid, subject] = subjects
-        if sum(not subjects for subjects in missing.values()) > max(MOST_VANISHED, len(known) / 2):
-            self._outcome.note("most known studies are missing from the PACS, so none was removed")
-            return
-        for (study_uid, subject), subjects in missing.items():
-            self._let_go(db, study_uid, subject, moved_to=min(subjects, default=None))
-            if (study_uid, subject) in held:
-                db.delete(held[study_uid, subject])
-            db.commit()
-
-    def _let_go(
-        self, db: Session, study_uid: str, subject: str, *which: Any, moved_to: str | None = None
-    ) -> None:
-        """Re-filing renames the source, so that its scans keep their IDs when it is read again."""
-        elsewhere = select(HoldingRow).filter_by(study_uid=study_uid, subject=subject)
-        others = db.scalars(elsewhere.where(HoldingRow.pacs != self.name)).all()
-        for source in db.scalars(_sources(study_uid, subject).where(*which)).all():
-            if any(source.label in other.series for other in others):
-                continue
-            record = Record(source.record.dataset, moved_to or "")
-            key = Series(record.dataset, record.subject, study_uid, source.label).key
-            if moved_to and not db.scalar(select(SourceRow.id).filter_by(key=key)):
-                source.key, source.record, source.signature = key, record_row(db, record), ""
-                source.files, source.work, source.origin = [], Work.MOVED, self.name
-                self._outcome.refiled += 1
-            else:
-                source.work = Work.GONE
-                self._outcome.removed += 1
+        if not (self.dry_run or self._outcome.failed):
+            self._departures.drop_unfetched()
 
     def _study(self, db: Session, holding: HoldingRow, study: Row, query: Row) -> None:
         counts = [study[f"NumberOfStudyRelated{name}"] for name in ("Series", "Instances")]
@@ -185,7 +133,9 @@ class Sweep:
             self._failed(PacsError("it lists fewer series than a study is said to have"))
         elif series and not self.dry_run:
             deleted = holding.series.keys() - present
-            self._let_go(db, holding.study_uid, holding.subject, SourceRow.label.in_(deleted))
+            self._departures.let_go(
+                (holding.study_uid, holding.subject), SourceRow.label.in_(deleted)
+            )
             holding.series = {uid: count for uid, count in holding.series.items() if uid in present}
             db.commit()
         for row in filter(self._wanted, series):
@@ -200,7 +150,7 @@ class Sweep:
         query = query | {"SeriesInstanceUID": uid}
         if holding.series.get(uid) == count:
             return
-        sources = _sources(holding.study_uid, holding.subject).where(SourceRow.label == uid)
+        sources = sources_of((holding.study_uid, holding.subject)).where(SourceRow.label == uid)
         routed = any(len(source.files) == count > 0 for source in db.scalars(sources))
         if self.dry_run:
             self._outcome.series += not routed
@@ -292,25 +242,6 @@ class Sweep:
             raise _StoppedError("the service is stopping")
         if not (self.any_hour or within_hours(self._settings.hours, datetime.now().time())):
             raise _StoppedError(f"it is outside the hours {self._settings.hours}")
-
-
-def release_baseline(workspace: Workspace) -> int:
-    """Lets the SRs from first sweeps go. Returns how many series that concerns."""
-    with workspace.db() as db:
-        held = update(SourceRow).filter_by(baseline=True).values(baseline=False)
-        released = db.scalars(held.returning(SourceRow.id)).all()
-        set_fact(db, "baseline released", datetime.now().isoformat())
-        db.commit()
-    return len(released)
-
-
-def _sources(study_uid: str, subject: str) -> Select:
-    received = select(SourceRow).filter_by(format=Format.RECEIVED, session=study_uid)
-    return received.join(SourceRow.record).where(RecordRow.subject == subject)
-
-
-def _subject(study: Row) -> str:
-    return subject_of(study["PatientID"], study["StudyInstanceUID"])
 
 
 def _number(text: str) -> int:

@@ -1,5 +1,6 @@
 """The `dejascan` command. Each command imports what it needs, so that `--help` stays quick."""
 
+import gc
 import io
 import os
 import sys
@@ -25,6 +26,7 @@ app.add_typer(users.commands, name="user")
 
 def main() -> None:
     os.umask(0o077)
+    gc.set_threshold(50_000)  # at the default, collecting takes a third of a large report's time
     cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app()

@@ -74,7 +74,7 @@ def status(
 @commands.command()
 def release(workspace: Folder, config: Config = None) -> None:
     """Let the SRs from first sweeps go, once you have seen their cases."""
-    from ..sweep import release_baseline
+    from ..outbox import release_baseline
 
     count = release_baseline(opened(workspace, config))
     say(f"Released {count:,} series. The daily cap still holds.")

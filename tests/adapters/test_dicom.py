@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydicom import uid
+from pydicom import Dataset, uid
 from scipy.spatial.transform import Rotation
 
-from dejascan.adapters import dicom_header
-from dejascan.adapters.dicom_frames import read_frames
+from dejascan.adapters import dicom_frames, dicom_header
+from dejascan.adapters.dicom_frames import read_frames, read_texts
 from dejascan.adapters.dicom_stacks import UNEVEN, build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.nifti import canonical, read_nifti
@@ -25,8 +25,8 @@ from support import blob, changed, program, run
 
 
 def stacks_in(folder):
-    read = [read_frames(path) for path in sorted(folder.iterdir())]
-    return build_stacks([frames for _, frames in read], read[0][0].Modality)
+    files = sorted(folder.iterdir())
+    return build_stacks(map(read_frames, files), read_texts(files[0], ["Modality"])["Modality"])
 
 
 def stacks_of(instances):
@@ -152,11 +152,69 @@ def test_a_deflated_object_is_counted_before_it_is_inflated(monkeypatch):
         dicom_header.parse_header(io.BytesIO(encoded(instance)))
 
 
+def read_both_ways(path):
+    """By the shortcut for plain slices, where that takes the file, and by pydicom."""
+    outcomes = []
+    for largest in (dicom_frames.LARGEST_PLAIN_BYTES, 0):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(dicom_frames, "LARGEST_PLAIN_BYTES", largest)
+            try:
+                frames = read_frames(path)
+                outcomes.append(
+                    [[np.asarray(v).tolist() for v in vars(f).values()] for f in frames]
+                )
+            except (UnreadableError, SkippedError) as error:
+                outcomes.append(str(error))
+    return outcomes
+
+
+def is_plain(path):
+    return dicom_frames._PLAIN.read(path.read_bytes()) is not None
+
+
+@given(st.integers(0, 10_000))
+def test_the_shortcut_reads_what_pydicom_does(seed):
+    rng = random.Random(seed)
+    voxels = np.random.default_rng(seed).integers(-(2**15), 2**15, (5, 4, 1))
+    instance = dicom_series(
+        changed(blob(1), voxels),
+        "P",
+        BitsStored=rng.choice([10, 12, 16]),
+        PixelRepresentation=rng.choice([0, 1]),
+        RescaleSlope=rng.choice(["", "2.5"]),
+        EchoNumbers=rng.choice(["", 2]),
+        ImagePositionPatient=[round(rng.uniform(-99, 99), 3) for _ in range(3)],
+    )[0]
+    # What a sequence holds, such as an icon, must not be taken for the slice's own.
+    inner = dicom_header.dataset_of(Rows=1, InstanceNumber=7, ReferencedImageSequence=[Dataset()])
+    instance.IconImageSequence = [inner, Dataset()]
+    for item, name in ((instance, "IconImageSequence"), (inner, "ReferencedImageSequence")):
+        item[name].is_undefined_length = rng.random() < 0.7
+        item[name][0].is_undefined_length_sequence_item = rng.random() < 0.7
+    instance.file_meta.TransferSyntaxUID = rng.choice(
+        [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        (path,) = save_series([instance], Path(folder)).iterdir()
+        quick, slow = read_both_ways(path)
+        assert is_plain(path) and quick == slow and len(slow) == 1
+
+
+def test_the_shortcut_reads_vendors_files_as_pydicom_does(real_data):
+    plain = [path for path in real_data.glob("dicom/*/*") if is_plain(path)]
+    assert {"ge_classic_t1", "philips_classic_asl", "ct_gantry_tilt"} <= {
+        p.parent.name for p in plain
+    }
+    for path in plain:
+        quick, slow = read_both_ways(path)
+        assert quick == slow
+
+
 def test_nine_encodings_give_one_digest(real_data):
     files = sorted((real_data / "dicom" / "transfer_syntaxes").iterdir())
     read = [read_frames(file) for file in files]
     assert len(files) == 9
-    assert len({digest_of(build_stacks([frames], "MR")[0]) for _, frames in read}) == 1
+    assert len({digest_of(build_stacks([frames], "MR")[0]) for frames in read}) == 1
 
 
 @pytest.mark.parametrize(

@@ -285,7 +285,7 @@ def test_a_new_method_version_measures_again_and_keeps_the_cases(
         db.commit()
         reads.clear()
         audited(listed)
-        assert all(any(embedding) for embedding in db.scalars(select(FingerprintRow.embedding)))
+        assert all(any(embedding) for embedding in db.scalars(select(VectorsRow.embedding)))
     assert (table(out, "cases"), reads) == (cases, [])
 
 

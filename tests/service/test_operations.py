@@ -12,12 +12,12 @@ from dejascan.adapters.errors import UserError
 from dejascan.models.words import Record
 from dejascan.service import backup, ingest, quarantine
 from dejascan.service.config_file import commented_config, load_settings
+from dejascan.service.cron import cron_trigger, within_hours
 from dejascan.service.digest import send_digest
 from dejascan.service.forget import forget
 from dejascan.service.intake import Intake
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.reports import write_reports
-from dejascan.service.schedule import cron_trigger, within_hours
 from dejascan.service.settings import Settings
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded

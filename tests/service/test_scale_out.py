@@ -1,7 +1,9 @@
-"""A real Dask cluster and a real PostgreSQL give the reports that the defaults give."""
+"""A real Dask cluster, SLURM and PostgreSQL give the reports that the defaults give."""
 
+import getpass
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,7 @@ from dejascan.service.web.app import create_app
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, save_series
 from demo.servers import free_port, wait_for
-from support import blob, changed, dejascan, head, lacking, manifest, run, table
+from support import ROOT, blob, changed, dejascan, head, lacking, manifest, program, run, table
 
 
 @pytest.fixture(scope="module")
@@ -132,4 +134,62 @@ def test_dask_with_a_worker_killed_on_the_way(archive, tmp_path):
         workers[0].kill()
         assert auditing.poll() is None
         assert auditing.wait(120) == 0
+    assert contents(out) == archive[1]
+
+
+@pytest.fixture
+def slurm(tmp_path_factory):
+    """The environment of a cluster of one node, which offers more than this machine has."""
+    folder, host = tmp_path_factory.mktemp("slurm"), socket.gethostname().partition(".")[0]
+    if not socket.gethostbyname(host).startswith("127."):
+        pytest.skip("SLURM listens on the host name's address, and here that is not loopback")
+    address, user = socket.gethostbyname(host), getpass.getuser()
+    settings = f"""
+        ClusterName=test SlurmctldHost={host}({address}) SlurmUser={user} SlurmdUser={user}
+        SlurmctldPort={free_port()} SlurmdPort={free_port()} AuthType=auth/none CredType=cred/none
+        CommunicationParameters=NoCtldInAddrAny,NoInAddrAny SlurmdParameters=config_overrides
+        StateSaveLocation={folder} SlurmdSpoolDir={folder} SlurmctldPidFile={folder}/controller
+        SlurmdPidFile={folder}/node ProctrackType=proctrack/pgid SelectType=select/cons_tres
+        SelectTypeParameters=CR_CPU SchedulerParameters=batch_sched_delay=0,sched_interval=1
+    """.split()
+    settings += [
+        f"NodeName={host} NodeAddr={address} CPUs=32 RealMemory=64000",
+        f"PartitionName=all Nodes={host} Default=YES",
+    ]
+    (folder / "slurm.conf").write_text("\n".join(settings) + "\n")
+    environment = os.environ | {"SLURM_CONF": str(folder / "slurm.conf")}
+    with ExitStack() as stack:
+        for name in ("slurmctld", "slurmd"):
+            daemon = subprocess.Popen([program(name, name), "-D"], env=environment)
+            stack.callback(daemon.wait)
+            stack.callback(daemon.terminate)
+        wait_for(lambda: "idle" in run("sinfo", env=environment, check=False).stdout)
+        yield environment
+        run("scancel", "--user", user, env=environment)
+        wait_for(lambda: not run("squeue", "--noheader", env=environment).stdout)
+
+
+def test_the_slurm_recipe_with_dask(archive, slurm, tmp_path):
+    recipe = [sys.executable, ROOT / "cluster" / "audit_on_slurm.py", "--host", "127.0.0.1"]
+    audit = [archive[0], "-w", tmp_path / "workspace"]
+    run(*recipe, "--jobs", 2, "--cores", 1, *audit, env=slurm, cwd=tmp_path, timeout=200)
+    assert contents(tmp_path / "workspace") == archive[1]
+    logs = [path.read_text() for path in tmp_path.glob("slurm-*.out")]
+    assert len(logs) == 2 and all("tls://" in log for log in logs)
+
+
+def test_the_single_job_recipe_goes_on_after_its_time_limit(archive, slurm, tmp_path):
+    def ask(*words):
+        return run(*words, env=slurm, cwd=tmp_path).stdout.strip()
+
+    out = tmp_path / "workspace"
+    audit = [sys.executable, "-m", "dejascan.service", "audit", archive[0], "-w", out]
+    job = ask("sbatch", "--parsable", "--mem=2G", ROOT / "cluster" / "audit.sbatch", *audit)
+    wait_for(lambda: list(out.glob("fingerprints/*/*")))
+    ask("scancel", "--batch", "--signal=USR1", job)  # as SLURM does before the limit
+    wait_for(lambda: ask("squeue", "--noheader", "--format=%T") == "PENDING")
+    assert not (out / "report").exists()
+    ask("scontrol", "update", f"job={job}", "StartTime=now")  # else it would wait two minutes
+    wait_for(lambda: not ask("squeue", "--noheader"), 200)
+    assert "ExitCode=0:0" in ask("scontrol", "show", "job", job)
     assert contents(out) == archive[1]

@@ -6,9 +6,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from dejascan.service import sweep_now as now
+from dejascan.service.outbox import release_baseline
 from dejascan.service.progress import silently
 from dejascan.service.reports import write_reports
-from dejascan.service.sweep import release_baseline
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded, save_series
 from demo.servers import send, wait_for

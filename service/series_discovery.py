@@ -1,0 +1,107 @@
+"""Gathers audited folders' DICOM files into series, reading each header only once."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.dicom_header import Header, read_header
+from dejascan.adapters.errors import SkippedError, UnreadableError
+from dejascan.adapters.folders import Folder, absence, stamp
+from dejascan.adapters.schema import FolderRow, Format
+from dejascan.models.words import Record, Status
+
+from .jobs import run_each
+from .progress import Progress
+from .sources import Source, short_digest, unusable
+from .workspace import Workspace
+
+HEADERS_A_JOB = 500
+
+Headers = dict[str, Any]  # by file name: the fields of its `Header`, or a status and a reason
+Stamps = dict[str, str]  # by file name
+
+
+def series_in(
+    workspace: Workspace,
+    listings: Sequence[tuple[Folder, Record]],
+    workers: Executor,
+    progress: Progress,
+) -> Iterator[Source]:
+    """Across folders. Each folder comes with a record, whose subject, if any, beats PatientID."""
+    stamps = [{n: stamp(f"{folder.path}/{n}") for n in folder.names} for folder, _ in listings]
+    with workspace.db() as db:
+        headers = _headers(db, [folder for folder, _ in listings], stamps, workers, progress)
+    series: dict[tuple[Record, str, str], Stamps] = defaultdict(dict)
+    for (folder, given), own_stamps, own_headers in zip(listings, stamps, headers, strict=True):
+        for name, found in own_headers.items():
+            path = os.path.join(folder.path, name)  # noqa: PTH118 - a Path for each costs seconds
+            if isinstance(found, dict):
+                yield unusable(path, given, Status(found["status"]), found["reason"])
+                continue
+            header = Header(*found)
+            dataset = workspace.settings.datasets.of(header.issuer, "", header.institution)
+            record = given if given.subject else Record(dataset, header.subject)
+            series[record, header.study_uid, header.series_uid][path] = own_stamps[name]
+    for (record, study_uid, series_uid), members in series.items():
+        files, signature = sorted(members), short_digest(sorted(members.items()))
+        home = os.path.commonpath({file.rpartition("/")[0] or "/" for file in files})
+        yield Source(
+            home, Format.DICOM, record, study_uid, files, signature, study_uid + series_uid
+        )
+
+
+def _headers(
+    db: Session, folders: list[Folder], stamps: list[Stamps], workers: Executor, progress: Progress
+) -> list[Headers]:
+    """From the database for folders that have not changed, else read by the workers."""
+    signatures = list(map(short_digest, stamps))
+    known = select(FolderRow.headers)
+    headers = [
+        db.scalar(known.filter_by(path=str(folder.path), signature=signature)) or {}
+        for folder, signature in zip(folders, signatures, strict=True)
+    ]
+    jobs = [
+        ((n, names), partial(read_headers, folder.path, names))
+        for n, folder in enumerate(folders)
+        for start in range(0, 0 if headers[n] else len(folder.names), HEADERS_A_JOB)
+        for names in [folder.names[start : start + HEADERS_A_JOB]]
+    ]
+    for done, ((n, names), read) in enumerate(run_each(workers, jobs), 1):
+        if isinstance(read, Exception):
+            read, signatures[n] = (
+                dict.fromkeys(names, _problem(read)),
+                "",
+            )  # the next run tries again
+        headers[n] |= read
+        if len(headers[n]) == len(folders[n].names):
+            db.merge(
+                FolderRow(path=str(folders[n].path), signature=signatures[n], headers=headers[n])
+            )
+            db.commit()
+        progress("Listing", done, len(jobs))
+    return headers
+
+
+def read_headers(folder: Path, names: list[str]) -> Headers:
+    """Runs in a worker."""
+    headers: Headers = {}
+    for name in names:
+        try:
+            if absent := absence(folder / name):
+                raise UnreadableError(absent)
+            headers[name] = list(vars(read_header(folder / name)).values())
+        except (SkippedError, UnreadableError) as error:
+            headers[name] = _problem(error)
+    return headers
+
+
+def _problem(error: Exception) -> dict[str, str]:
+    status = Status.SKIPPED if isinstance(error, SkippedError) else Status.FAILED
+    return {"status": status, "reason": str(error)}
