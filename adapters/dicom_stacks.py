@@ -63,10 +63,8 @@ class Stack:
         check_shape(shape)
         voxels = np.empty(shape, _smallest_type(frames), order="F")
         for plane, frame in zip(voxels.T.reshape(-1, *shape[1::-1]), frames, strict=True):
-            scaled = (frame.slope, frame.intercept) != (1, 0)
-            plane[:] = (
-                frame.pixels * np.float64(frame.slope) + frame.intercept if scaled else frame.pixels
-            )
+            scaled = frame.pixels if frame.slope == 1 else frame.pixels * np.float64(frame.slope)
+            plane[:] = scaled + np.float64(frame.intercept) if frame.intercept else scaled
         return voxels if len(self.volumes) > 1 else voxels[..., 0]
 
 

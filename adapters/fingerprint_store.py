@@ -1,12 +1,19 @@
 """Previews and features on disk, under the key of the voxels that they were made from.
 
-Each file is one NumPy record, gzipped. It loads several times faster than an `.npz` archive.
+Each file is gzip, for its checksum, of a line of JSON with each array's name, type and shape, and
+then their bytes. Every stranger that is dismissed costs two loads, and an `.npz` takes ten times as
+long to load.
 """
 
-import io
+import gzip
 import itertools
+import json
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from isal import igzip
@@ -29,7 +36,12 @@ class FingerprintStore:
         steps = preview.voxels
         for axis in (0, 1):
             steps = np.diff(steps, axis=axis, prepend=np.uint8(0))
-        self._save(key, "preview", vars(replace(preview, voxels=steps)))
+        self._save(
+            key,
+            "preview",
+            vars(replace(preview, voxels=steps)),
+            partial(igzip.compress, compresslevel=1),
+        )
 
     def preview(self, key: str) -> Preview:
         preview = Preview(**self._load(key, "preview"))
@@ -49,7 +61,8 @@ class FingerprintStore:
         arrays["thumbnail"] = features.thumbnail
         for prefix, keypoints in (("", features.keypoints), ("bare_", features.bare_keypoints)):
             arrays |= {prefix + name: array for name, array in vars(keypoints).items()}
-        self._save(key, "features", arrays | (vars(features.head) if features.head else {}))
+        arrays |= vars(features.head) if features.head else {}
+        self._save(key, "features", arrays, partial(gzip.compress, compresslevel=0))
 
     def features(self, key: str) -> Features:
         found, head = self._load(key, "features"), None
@@ -69,23 +82,33 @@ class FingerprintStore:
             self.path(key, part).unlink(missing_ok=True)
 
     def path(self, key: str, part: str) -> Path:
-        return self.folder / key[:2] / f"{key}.{part}.npy.gz"
+        return self.folder / f"{key[:2]}/{key}.{part}.gz"
 
-    def _save(self, key: str, part: str, values: dict) -> None:
+    def _save(self, key: str, part: str, values: dict, compress: Callable[[bytes], bytes]) -> None:
         arrays = {n: np.asarray(v, np.float16 if n in _HALVED else None) for n, v in values.items()}
-        layout = np.dtype([(name, a.dtype, a.shape) for name, a in arrays.items()], align=True)
-        record, content = np.zeros((), layout), io.BytesIO()
-        for name, array in arrays.items():
-            record[name] = array
-        np.save(content, record)
+        layout = json.dumps([(name, a.dtype.str, a.shape) for name, a in arrays.items()])
+        content = b"".join(
+            [layout.encode(), b"\n", *(array.tobytes() for array in arrays.values())]
+        )
         with durable(self.path(key, part)) as file:
-            file.write(igzip.compress(content.getbuffer(), compresslevel=1))
+            file.write(compress(content))
 
     def _load(self, key: str, part: str) -> dict:
         try:
-            record = np.load(io.BytesIO(igzip.decompress(self.path(key, part).read_bytes())))
-        except (FileNotFoundError, *BROKEN_GZIP) as error:
+            layout, _, content = igzip.decompress(self.path(key, part).read_bytes()).partition(
+                b"\n"
+            )
+            return dict(_fields(json.loads(layout), content))
+        except (FileNotFoundError, ValueError, *BROKEN_GZIP) as error:
             raise UnreadableError("a fingerprint file is missing or damaged") from error
-        arrays = {name: record[name] for name in record.dtype.names}
-        arrays |= {name: arrays[name].astype(np.float32) for name in _HALVED & arrays.keys()}
-        return {name: array if array.ndim else array.item() for name, array in arrays.items()}
+
+
+def _fields(layout: list, content: bytes) -> Iterator[tuple[str, Any]]:
+    start = 0
+    for name, kind, shape in layout:
+        stored = np.frombuffer(content, kind, math.prod(shape), start).reshape(shape)
+        start += stored.nbytes
+        yield (
+            name,
+            np.array(stored, np.float32 if name in _HALVED else None) if shape else stored.item(),
+        )

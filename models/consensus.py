@@ -9,6 +9,7 @@ from .fingerprint import Keypoints
 MOST_MATCHES = 160
 MOST_HYPOTHESES = 48
 FRAME_TOLERANCE = 2.3  # the trace of the rotation between two frames: about 50 degrees
+SIZE_TOLERANCE = 1.35
 PLACE_TOLERANCE = 0.7  # in sigmas
 
 
@@ -18,15 +19,18 @@ class Consensus:
     votes: int
 
 
-def find_consensus(a: Keypoints, b: Keypoints) -> Consensus:
-    """Each match's frames propose a rough transform; the best supported is then fitted."""
+def find_consensus(a: Keypoints, b: Keypoints, least: int = 4) -> Consensus:
+    """Each match's frames propose a rough transform; the best supported is then fitted.
+
+    It gives up, with no votes, where `least` are out of reach.
+    """
     if min(len(a), len(b)) < 4:
         return Consensus(np.eye(4), 0)
     first, second = _matches(a, b)
     here, there, scale = a.positions[first], b.positions[second], a.scales[first]
     turns = b.frames[second] @ a.frames[first].transpose(0, 2, 1)
     best = Consensus(np.eye(4), 0)
-    if len(first) < 4:
+    if len(first) < least:
         return best
 
     lead = slice(MOST_HYPOTHESES)
@@ -37,7 +41,7 @@ def find_consensus(a: Keypoints, b: Keypoints) -> Consensus:
     support = alike & near
     for agreed in support[np.argsort(-support.sum(1), kind="stable")[:3]]:
         for slack in (4, 2, 1):
-            if agreed.sum() < 3:
+            if agreed.sum() < max(3, least // 2):
                 break
             transform = _fit(here[agreed], there[agreed], turns[agreed])
             error = np.linalg.norm(here @ transform[:3, :3].T + transform[:3, 3] - there, axis=1)
@@ -55,7 +59,9 @@ def _matches(a: Keypoints, b: Keypoints) -> tuple[np.ndarray, np.ndarray]:
     All rank vectors have one length, so the largest product is the smallest distance.
     """
     products = a.descriptors.astype(np.float32) @ b.descriptors.astype(np.float32).T
-    products *= np.abs(np.log(a.scales)[:, None] - np.log(b.scales)) < 0.3
+    products *= (a.scales[:, None] < SIZE_TOLERANCE * b.scales) & (
+        b.scales < SIZE_TOLERANCE * a.scales[:, None]
+    )
     nearest = products.argmax(1)
     best = products[np.arange(len(a)), nearest]
     mutual = np.flatnonzero((best > 0) & (best == products.max(0)[nearest]))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from .embedding import fold_pattern
-from .fingerprint import mirrored
+from .fingerprint import Head, mirrored
 from .grid import moved
 from .registration import Target, block_correlations, refine
 from .side import Side
@@ -23,19 +23,18 @@ class Folds:
     transform: np.ndarray  # (4, 4) from the first preview to the second
 
 
-def compare_folds(a: Side, b: Side, *, register: bool = False) -> Folds:
-    """As the template places the two or, with `register`, as they best fit each other.
+def placings(a: Head, b: Head) -> tuple[np.ndarray, np.ndarray]:
+    """The transforms from the template to each, the second mirrored if the embeddings say so."""
+    flip = a.embedding @ mirrored(b.embedding) > a.embedding @ b.embedding
+    return a.transform, b.transform @ (_MIRROR if flip else np.eye(4))
 
-    The second is mirrored if the embeddings say so.
-    """
+
+def compare_folds(a: Side, b: Side, *, register: bool = False) -> Folds:
+    """As the template places the two or, with `register`, as they best fit each other."""
     first, second = a.features.head, b.features.head
     assert first and second
     templates = [shipped_template("cpu", head.contrast) for head in (first, second)]
-    flip = first.embedding @ mirrored(second.embedding) > first.embedding @ second.embedding
-    to_a, to_b = (
-        a.image.tensor(t)
-        for t in (first.transform, second.transform @ (_MIRROR if flip else np.eye(4)))
-    )
+    to_a, to_b = map(a.image.tensor, placings(first, second))
     points = templates[0].fold_points.flatten(0, 1)
     if register:
         inside = a.image.contains(moved(points, to_a), 2)

@@ -121,11 +121,22 @@ def _gradients(batch: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple
     """
     lattice = batch.tensor(np.indices((size + 1,) * 3).reshape(3, -1).T - size / 2)
     patches = batch.sample(positions[:, :, None] + lattice @ axes.mT).unflatten(2, (size + 1,) * 3)
-    cubes = [patches[..., x : x + size, y : y + size, z : z + size] for x, y, z in _CORNERS.clip(0)]
-    gradients = torch.stack(cubes, -1).flatten(2, 4) @ batch.tensor(_CORNERS)
+    # Across each cube of eight samples: the difference along one axis, summed along the others.
+    along_x, along_y = _pair_sums(patches, 2), _pair_sums(patches, 3)
+    parts = (
+        _pair_sums(along_y, 4).diff(dim=2),
+        _pair_sums(along_x, 4).diff(dim=3),
+        _pair_sums(along_x, 3).diff(dim=4),
+    )
+    gradients = torch.stack(parts, 2).flatten(3).mT
     places = batch.tensor(np.indices((size,) * 3).reshape(3, -1).T * 2 + 1 - size) / size
     radius = places.square().sum(1, keepdim=True)
     return gradients * (torch.exp(-radius) * (radius < 1.3)), places
+
+
+def _pair_sums(values: Tensor, axis: int) -> Tensor:
+    count = values.shape[axis] - 1
+    return values.narrow(axis, 0, count) + values.narrow(axis, 1, count)
 
 
 def _frames(batch: Grid, positions: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:

@@ -128,8 +128,9 @@ def _grain_agreement(values: np.ndarray) -> tuple[float, float]:
 
 def tone_curve(source: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Knots of the rising curve that gives `source` the histogram of `copy`."""
-    shares = np.linspace(0, 1, 65)
-    return np.quantile(source, shares), np.quantile(copy, shares)
+    places, ranks = np.linspace(0, len(source) - 1, 65), np.arange(len(source))
+    # Sorting is many times faster than np.quantile's 65 partitions.
+    return np.interp(places, ranks, np.sort(source)), np.interp(places, ranks, np.sort(copy))
 
 
 def _shared_cubes(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, count: int) -> np.ndarray:

@@ -26,8 +26,8 @@ class Overlay:
     resolution: float  # in mm, or as the mm at which a head would have as few voxels, if coarser
 
 
-def overlay(a: Grid, b: Grid, start: np.ndarray) -> Overlay | None:
-    """None if the two do not even roughly agree, from `start` on."""
+def overlay(a: Grid, b: Grid, start: np.ndarray, least_rough: float = 0) -> Overlay | None:
+    """None unless, from `start` on, the middling block's coarse detail reaches `least_rough`."""
     # Take the second image's size from the first, in case its header lost it.
     stretch = np.linalg.norm(np.linalg.inv(start[:3, :3]), axis=0)
     b = Grid(b.values, b.extent * stretch)
@@ -51,11 +51,13 @@ def overlay(a: Grid, b: Grid, start: np.ndarray) -> Overlay | None:
             return None
         target = Target.of(detail_a, points[:: 1 + len(points) // (most + 1)])
         transform, fit = refine(target, detail_b, transform, steps)
-        if size > step and not fit[0] >= LEAST_COARSE_FIT:
-            return None
+        there = moved(target.points, transform[0])
+        if size > step:
+            rough = block_correlations(target.points, target.values, detail_b.sample(there))
+            if not (fit[0] >= LEAST_COARSE_FIT and rough.median() >= least_rough):
+                return None
 
     size_a, size_b = (int((tissue.values > 0.5).sum()) for tissue in (tissue_a, tissue_b))
-    there = moved(target.points, transform[0])
     shifts = a.tensor(1.5 * step * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]))
     by_block = block_correlations(
         target.points, target.values, detail_b.sample(there + shifts[:, None])

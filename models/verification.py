@@ -11,8 +11,8 @@ import torch
 
 from .alterations import describe_copy, describe_orientation
 from .consensus import find_consensus
-from .fingerprint import FoldMargin, likeness
-from .folds import compare_folds
+from .fingerprint import FoldMargin, Head, likeness
+from .folds import compare_folds, placings
 from .noise import shared_noise
 from .overlay import Overlay, overlay
 from .registration import correlation
@@ -22,6 +22,7 @@ from .words import ACROSS_CONTRASTS, Kind, Route, Verdict
 
 # Figures are from the train split.
 SAME_CONTRAST_COSINE = 0.3  # the index's gate is lower, for the sake of other contrasts
+SURE_COSINE = 0.6  # such folds need no second look: their blocks all gave 0.59 or more
 LEAST_TO_REGISTER = 0.15
 SAME_FOLDS_ACROSS = 0.33  # once registered, strangers 0.035 ± 0.04; one person 0.48 or more
 MOST_STRETCH_ACROSS = 0.04  # strangers need 0.12 ± 0.04, and one person at most 0.02
@@ -29,6 +30,7 @@ LEAST_SHARED_BRAIN = 0.4
 SAME_FOLDS = 0.4  # strangers 0.01 ± 0.03; one person 0.66 or more
 LEAST_VOTES = 4  # strangers' bodies get none
 LEAST_VOTES_AGAINST_FOLDS = 40  # strangers' heads get up to 25
+LEAST_ROUGH = 0.68  # at half resolution, strangers 0.59 ± 0.05; matches 0.8 or more
 LEAST_BOX_TO_BOX = 0.75  # of thumbnails, for the boxes to give a start
 # The least correlation by resolution in mm: coarse images of strangers look more alike.
 # They reach 0.33 ± 0.05 at 2 mm, 0.50 ± 0.05 at 2.7, 0.62 ± 0.04 at 3.6 and 0.72 ± 0.04 at 5.5.
@@ -50,7 +52,7 @@ def verify(a: Side, b: Side, routes: Collection[Route]) -> Verdict | None:
         verdict = verify(b, a, routes)
         return verdict and verdict.reversed()
     for start, same_folds in _starts(a, b, routes):
-        found = overlay(a.image, b.image, start)
+        found = overlay(a.image, b.image, start, 0 if same_folds else LEAST_ROUGH)
         if found and (verdict := _judge(a, b, found, same_folds=same_folds)):
             return verdict
     return _across_contrasts(a, b) if Route.EMBEDDING in routes else None
@@ -72,7 +74,7 @@ def _across_contrasts(a: Side, b: Side) -> Verdict | None:
     first, second = a.features.head, b.features.head
     if not (first and second and a.features.anatomy and b.features.anatomy):
         return None
-    if first.contrast is second.contrast or not _embeddings_agree(a, b, LEAST_TO_REGISTER):
+    if first.contrast is second.contrast or _likeness(first, second) < LEAST_TO_REGISTER:
         return None
     if compare_folds(a, b).correlation < LEAST_TO_REGISTER:
         return None
@@ -91,10 +93,8 @@ def _across_contrasts(a: Side, b: Side) -> Verdict | None:
     )
 
 
-def _embeddings_agree(a: Side, b: Side, least: float) -> bool:
-    if not (a.features.head and b.features.head):
-        return False
-    return bool(likeness(a.features.head.fine_embedding, b.features.head.fine_embedding) >= least)
+def _likeness(a: Head, b: Head) -> float:
+    return float(likeness(a.fine_embedding, b.fine_embedding))
 
 
 def _stretch(transform: np.ndarray) -> float:
@@ -103,15 +103,19 @@ def _stretch(transform: np.ndarray) -> float:
 
 def _starts(a: Side, b: Side, routes: Collection[Route]) -> Iterator[tuple[np.ndarray, bool]]:
     """Rough transforms from `a` to `b` worth registering, with whether fold patterns back them."""
-    least_votes = LEAST_VOTES_AGAINST_FOLDS if a.features.head and b.features.head else LEAST_VOTES
-    if Route.EMBEDDING in routes and _embeddings_agree(a, b, SAME_CONTRAST_COSINE):
-        folds = compare_folds(a, b)
-        if folds.correlation >= SAME_FOLDS:
-            yield folds.transform, True
+    first, second = a.features.head, b.features.head
+    if first and second and Route.EMBEDDING in routes:
+        alike = _likeness(first, second)
+        if alike >= SURE_COSINE or (
+            alike >= SAME_CONTRAST_COSINE and compare_folds(a, b).correlation >= SAME_FOLDS
+        ):
+            to_a, to_b = placings(first, second)
+            yield to_b @ np.linalg.inv(to_a), True
     if Route.KEYPOINTS in routes or Route.UIDS in routes:
-        found = find_consensus(a.features.keypoints, b.features.keypoints)
+        least_votes = LEAST_VOTES_AGAINST_FOLDS if first and second else LEAST_VOTES
+        found = find_consensus(a.features.keypoints, b.features.keypoints, least_votes)
         if _is_bare(b):
-            bare = find_consensus(a.features.bare_keypoints, b.features.keypoints)
+            bare = find_consensus(a.features.bare_keypoints, b.features.keypoints, least_votes)
             if bare.votes >= max(least_votes, found.votes):
                 yield bare.transform @ np.diag([*1 / a.features.spacing, 1]), False
         if found.votes >= least_votes:

@@ -1,5 +1,6 @@
 """A worker's jobs on fingerprints. They import torch as they run, so the coordinator need not."""
 
+import logging
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from dejascan.models.words import Route, Verdict
 
 if TYPE_CHECKING:
     from dejascan.models.side import Side
+
+log = logging.getLogger(__name__)
 
 FILE_THREADS = 8
 
@@ -118,6 +121,7 @@ def _side(scan: Stored) -> "Side":
     try:
         features = scan.store.features(scan.key)
     except UnreadableError:
+        log.warning("The features file %s was damaged, and is made again", scan.key)
         scan.store.save_features(scan.key, features := measure([preview()], "cpu")[0])
     return Side(features, preview, partial(load_original, scan))
 
