@@ -13,6 +13,9 @@ BIDS_MARKER = "dataset_description.json"
 _DERIVED = {"derivatives", "sourcedata"}
 _COMPANIONS = (".json", ".bval", ".bvec")
 _ENTITY = r"(?:^|[/_]){}-([A-Za-z0-9+]+)"
+_CONTRAST_WORDS = re.compile(
+    r"(?:(?:^|[-_. ])(?:(?:t1|t2|pd)w?|t1c|t1ce|t1gd|t1n|t2f|flair|mprage|dwi|adc|swi))+$", re.I
+)
 _POINTER_BYTES = 1024
 
 
@@ -86,6 +89,12 @@ def bids_entity(path: str, name: str) -> str:
     """Such as `sub-01`; the one nearest the file counts."""
     labels = re.findall(_ENTITY.format(name), path)
     return f"{name}-{labels[-1]}" if labels else ""
+
+
+def without_contrast(stem: str) -> str:
+    """`p1/t1`, `T2/p1` and `p1_flair` all give `p1`."""
+    parts = (_CONTRAST_WORDS.sub("", part) for part in stem.split("/"))
+    return "/".join(filter(None, parts)) or stem
 
 
 def stamp(path: str | Path) -> str:

@@ -122,10 +122,8 @@ class Listener:
         )
         reply = pdu_primitives.A_ASSOCIATE()
         reply.application_context_name = request.application_context_name
-        reply.calling_ae_title, reply.called_ae_title = (
-            request.calling_ae_title,
-            request.called_ae_title,
-        )
+        reply.calling_ae_title = request.calling_ae_title
+        reply.called_ae_title = request.called_ae_title
         reply.presentation_context_definition_results_list = results
         reply.maximum_length_received = dimse.LARGEST_PDU
         reply.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
@@ -137,10 +135,8 @@ class Listener:
     ) -> None:
         connection.settimeout(IDLE_SECONDS)
         for request in dimse.requests(stream):
-            if request.context_id not in syntaxes or request.field not in (
-                dimse.C_ECHO,
-                dimse.C_STORE,
-            ):
+            offered = request.field in (dimse.C_ECHO, dimse.C_STORE)
+            if not (offered and request.context_id in syntaxes):
                 raise dimse.ProtocolError("a request that was not negotiated")
             status = SUCCESS
             if request.field == dimse.C_STORE:

@@ -39,9 +39,8 @@ class StudyListing:
         dates = "-".join(f"{day:%Y%m%d}" if day else "" for day in (since, until))
         widest = {"StudyDate": dates if since or until else ""}
         rows = self._ask(widest)
-        self._cap = max(
-            len(rows) - 1, SMALLEST_CAP
-        )  # Orthanc may answer with one more than its cap
+        # Orthanc may answer with one more than its cap.
+        self._cap = max(len(rows) - 1, SMALLEST_CAP)
         self._split(widest, rows)
         capped = len(self._found) > len(rows)
         round_number = len(rows) % 10 < 2  # as caps are, give or take Orthanc's one more

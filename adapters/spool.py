@@ -132,6 +132,11 @@ class Spool:
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
 
+    def arriving(self) -> Iterator[Series]:
+        for incoming in self.waiting():
+            with suppress(FileNotFoundError):
+                yield self.about(self.series_folder(incoming.name))
+
     def waiting(self) -> list[Path]:
         return sorted(self.folder.glob("incoming/*"))
 

@@ -3,7 +3,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ("receiving", "converting", "pages", "commands", "codes", "archive", "routes", "encoders")
+NAMES = (
+    "receiving",
+    "converting",
+    "pages",
+    "commands",
+    "gpu",
+    "codes",
+    "archive",
+    "routes",
+    "encoders",
+)
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

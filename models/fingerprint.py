@@ -12,6 +12,7 @@ METHOD_VERSION = 1
 EMBEDDING_SIZE = 1024
 FINE_SIZE = 8192
 DESCRIPTOR_SIZE = 64
+GPU_BATCH = 32  # previews that a GPU measures at once
 
 
 @dataclass(frozen=True)

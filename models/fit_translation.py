@@ -46,9 +46,8 @@ def synthetic_example(
 ) -> Example:
     """Gives the T1's three tissues new brightnesses, then thick slices and noise."""
     inside = _brain(t1, placed, template)
-    local = t1.holding(t1.values * inside).filtered(20).values / t1.holding(inside * 1.0).filtered(
-        20
-    ).values.clamp(min=1e-3)
+    total, share = (t1.holding(v * inside).filtered(20).values for v in (t1.values, 1.0))
+    local = total / share.clamp(min=1e-3)
     even = (t1.values / local.clamp(min=1e-3)).numpy()
     fluid, white = (rng.uniform(*span) for span in TISSUES[contrast])
     knots = np.quantile(

@@ -59,9 +59,7 @@ class Grid:
     def filtered(self, sigma: ArrayLike, shape: ArrayLike | None = None) -> "Grid":
         """Blurs by `sigma` mm and interpolates to `shape`. Borders average only what is inside."""
         values, lead = self.values, self.values.shape[:-3]
-        after = (
-            self.shape if shape is None else np.broadcast_to(shape, self.shape.shape).astype(int)
-        )
+        after = np.broadcast_to(self.shape if shape is None else shape, (*lead, 3)).astype(int)
         plans = np.stack([self.shape, after, np.round(np.asarray(sigma) / self.spacing, 2)], -1)
         for axis in (2, 1, 0):  # each pass consumes the last axis and puts its result first
             rows = values.reshape(lead.numel(), -1, values.shape[-1]).mT
@@ -123,9 +121,8 @@ class Grid:
 
     def _beside(self, points: Tensor, vectors: np.ndarray) -> Tensor:
         """Each volume's vector, shaped to broadcast against its points."""
-        return self.tensor(
-            np.expand_dims(vectors, tuple(range(-2, vectors.ndim - points.ndim - 2, -1)))
-        )
+        between = (1,) * (points.ndim - vectors.ndim)
+        return self.tensor(vectors.reshape(*vectors.shape[:-1], *between, 3))
 
 
 def moved(points: Tensor, transform: Tensor) -> Tensor:

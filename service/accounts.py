@@ -37,9 +37,8 @@ OWNER = Access("", {ALL_DATASETS: "reviewer"})  # whoever can read the workspace
 
 def save_user(db: Session, name: str, password: str | None, grants: Mapping[str, str]) -> None:
     """Adds the user, or replaces their password and grants and ends their logins."""
-    if not (name.isprintable() and 0 < len(name) <= 60 and name == name.strip()) or set(name) & set(
-        "\\^="
-    ):
+    fits_an_sr = name.isprintable() and set(name).isdisjoint("\\^=")
+    if not (fits_an_sr and 0 < len(name) <= 60 and name == name.strip()):
         raise UserError("A user name has 1 to 60 printable characters, and none of \\ ^ =.")
     if password is not None and len(password) < SHORTEST_PASSWORD:
         raise UserError(f"A password needs at least {SHORTEST_PASSWORD} characters.")

@@ -43,11 +43,8 @@ def check_scans(
             _skip_reformats(db)
         if not (pending := db.scalars(select(ScanRow.fingerprint_id).where(_PENDING)).all()):
             return
-        index, clusters, done = (
-            live.holding(db, set(filter(None, pending)), progress),
-            Clusters(db),
-            0,
-        )
+        index = live.holding(db, set(filter(None, pending)), progress)
+        clusters, done = Clusters(db), 0
         progress("Checking", done, len(pending))
         while scans := load_scans(db, _PENDING, most=BATCH):
             findings = Findings(clusters, settings)

@@ -1,17 +1,22 @@
 """Where jobs run: on worker processes or a Dask cluster, and on a GPU if there is one."""
 
 from concurrent.futures import Executor, Future
-from functools import cached_property
+from dataclasses import dataclass
 
 from dejascan.adapters import allotment
 from dejascan.adapters.cluster import Cluster
 from dejascan.adapters.workers import Workers
+from dejascan.models.fingerprint import GPU_BATCH
 
 from . import settings
 from .matching import find_device
-from .measuring import Device
 
-GPU_BATCH = 32  # heads; they take about 4 GB there
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    workers: Executor
+    batch: int  # previews a job
 
 
 class Compute:
@@ -26,25 +31,20 @@ class Compute:
             else Workers(self.worker_count, settings.timeout_seconds)
         )
         self._gpu_owner = Workers(1, settings.timeout_seconds)
+        self._found: Future[str] | None = None
 
-    @cached_property
-    def _found(self) -> Future[str]:
-        return self.workers.submit(find_device, self._settings.device)
-
-    def look_for_device(self) -> None:
-        """Asks a worker without waiting, before others' jobs can get ahead of the question."""
-        self._found  # noqa: B018
+    def look_for_device(self) -> Future[str]:
+        """Asks a worker, as only those load torch. Best done before their queue fills."""
+        if not self._found or (self._found.done() and self._found.exception()):
+            self._found = self.workers.submit(find_device, self._settings.device)
+        return self._found
 
     @property
     def device(self) -> Device:
-        if self._found.exception():
-            failed = self.__dict__.pop("_found")  # so that the next call asks again
-            failed.result()
-        if self._found.result() == "cpu":
+        if self.look_for_device().result() == "cpu":
             return Device("cpu", self.workers, 1)
-        return Device(
-            "cuda", self.workers if self._settings.scheduler else self._gpu_owner, GPU_BATCH
-        )
+        owner = self.workers if self._settings.scheduler else self._gpu_owner
+        return Device("cuda", owner, GPU_BATCH)
 
     def close(self) -> None:
         self.workers.shutdown()

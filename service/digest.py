@@ -53,11 +53,8 @@ def _post(settings: Digest, lines: list[str], cases: list[int]) -> None:
 
 def _mail(settings: Digest, lines: list[str], _: list[int]) -> None:
     message = EmailMessage()
-    message["Subject"], message["From"], message["To"] = (
-        lines[0],
-        settings.email_from,
-        settings.email_to,
-    )
+    message["Subject"] = lines[0]
+    message["From"], message["To"] = settings.email_from, settings.email_to
     message.set_content("\n".join(lines))
     with smtplib.SMTP(
         settings.smtp_host, settings.smtp_port, "localhost", TIMEOUT_SECONDS

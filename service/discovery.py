@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dejascan.adapters.database import fact, set_fact
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.folders import Folder, Patterns, bids_entity, stamp, walk
+from dejascan.adapters.folders import Folder, Patterns, bids_entity, stamp, walk, without_contrast
 from dejascan.adapters.nifti import is_nifti, stem_of
 from dejascan.adapters.schema import Format
 from dejascan.adapters.tables import read_table
@@ -73,14 +73,12 @@ class Discovery:
             elif is_nifti(path.name):
                 found = [_nifti(str(path), record, "", self._patterns.objection(row["path"]))]
             else:
-                listings[row["session"]].append(
-                    (Folder(path.parent, "", None, [path.name]), record)
-                )
+                alone = Folder(path.parent, "", None, [path.name])
+                listings[row["session"]].append((alone, record))
                 listed_alone.add((str(path),))
                 continue
-            yield from (
-                replace(source, session=row["session"] or source.session) for source in found
-            )
+            for source in found:
+                yield replace(source, session=row["session"] or source.session)
         for session, own in listings.items():
             for source in series_in(self._workspace, own, self._workers, self._progress):
                 label = source.files[0] if tuple(source.files) in listed_alone else source.label
@@ -100,13 +98,11 @@ class Discovery:
             for name in folder.names:
                 path = os.path.join(folder.path, name)  # noqa: PTH118 - a Path for each costs seconds
                 inside = path[len(str(home)) :].lstrip("/")
-                why = self._patterns.objection(
-                    folder.relative + name, inside if folder.bids_root else ""
-                )
+                in_bids = inside if folder.bids_root else ""
+                why = self._patterns.objection(folder.relative + name, in_bids)
                 if is_nifti(name):
-                    found.append(
-                        _nifti(path, given or _record(record.dataset, inside), inside, why)
-                    )
+                    own = given or _record(record.dataset, inside)
+                    found.append(_nifti(path, own, inside, why))
                 else:
                     others[why].append(name)
             if names := others.pop("", None):
@@ -130,8 +126,8 @@ class Discovery:
 
 
 def _record(dataset: str, inside: str) -> Record:
-    """Without a `sub-` label in its path, a file is a record of its own."""
-    return Record(dataset, bids_entity(inside, "sub") or stem_of(inside))
+    """Without a `sub-` label, files share a record if their paths differ only in a contrast."""
+    return Record(dataset, bids_entity(inside, "sub") or without_contrast(stem_of(inside)))
 
 
 def _nifti(path: str, record: Record, inside: str, left_out: str = "") -> Source:

@@ -41,9 +41,7 @@ class Evaluation:
     scores: dict[str, tuple[np.ndarray, np.ndarray]]  # of one person's pairs, and of strangers'
     thresholds: list[tuple[float, int, int]]  # least_score, pairs kept, cases
     verified: int
-    false_cases: dict[
-        tuple[str, int], np.ndarray
-    ]  # by tail and size: the estimate and its interval
+    false_cases: dict[tuple[str, int], np.ndarray]  # by tail and size: estimate and interval
     sampled_strangers: int
     known_pairs: tuple[int, int, float, float] | None  # found, of how many, and the Wilson interval
 

@@ -9,6 +9,7 @@ from dejascan.adapters.errors import UserError
 from dejascan.adapters.schema import (
     CaseRecordRow,
     DecisionRow,
+    DivisionRow,
     FolderRow,
     HoldingRow,
     RecordRow,
@@ -55,6 +56,7 @@ def forget(workspace: Workspace, record: Record) -> tuple[int, int]:
             report.about = report.about | {"texts": texts}
         db.execute(delete(HoldingRow).filter_by(subject=record.subject))
         db.execute(delete(FolderRow))  # only a cache, which holds PatientIDs
+        db.execute(delete(DivisionRow))  # a centre may be one of its keypoints or codes
         db.execute(delete(RecordRow).filter_by(id=row.id))
         set_fact(db, CASES_STALE, "yes")
         db.commit()

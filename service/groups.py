@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dejascan.adapters.database import CASES_STALE, fact
 from dejascan.adapters.schema import CaseRow, LinkRow
 from dejascan.models.words import Answer, Kind, Record
 
@@ -27,6 +28,7 @@ class Linkage:
         live = select(CaseRow).filter_by(live=True)
         self.cases = {case.id: case for case in db.scalars(live.order_by(CaseRow.id))}
         self.pairs = load_pairs(db)
+        self._ungathered = [p for p in self.pairs if not p.case_id] if fact(db, CASES_STALE) else []
         self._known = db.scalars(select(LinkRow)).all()
         self.pairs_of: dict[int, list[Pair]] = defaultdict(list)
         for pair in self.pairs:
@@ -53,6 +55,10 @@ class Linkage:
         # Whoever it shows, one scan on both sides is a leak.
         for case, pair in self._between_records():
             if case.answer is Answer.YES and not case.reopened:
+                sets.join(*_records(pair))
+        # A check that is under way or was interrupted has found pairs that are in no case yet.
+        for pair in self._ungathered:
+            if undecided or _exact_original_anatomy(pair):
                 sets.join(*_records(pair))
         return sets
 

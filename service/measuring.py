@@ -1,8 +1,6 @@
 """The measuring step: previews become fingerprints, in batches where a GPU does it."""
 
-from concurrent.futures import Executor
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.orm import Session
@@ -10,6 +8,7 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.schema import FingerprintRow, ScanRow, VectorsRow, Work
 from dejascan.models.words import Status
 
+from .compute import Compute
 from .indexing import vectors_of
 from .jobs import AHEAD, Jobs
 from .matching import Measured, measure_previews
@@ -17,53 +16,53 @@ from .progress import Progress
 from .workspace import Workspace
 
 
-@dataclass(frozen=True)
-class Device:
-    name: str
-    workers: Executor
-    batch: int  # previews a job
-
-
 class Measuring:
     """Takes up previews while sources are still being read, so that a GPU need not wait."""
 
-    def __init__(self, workspace: Workspace, device: Device, progress: Progress) -> None:
-        store, encoder = workspace.fingerprints, workspace.method.encoder
-        self._jobs = Jobs(device.workers, partial(measure_previews, store, device.name, encoder))
-        self._batch, self._progress = device.batch, progress
+    def __init__(
+        self, workspace: Workspace, db: Session, compute: Compute, progress: Progress
+    ) -> None:
+        self._workspace, self._db, self._compute, self._progress = workspace, db, compute, progress
         self._seen: set[str] = set()
-        self._next: list[str] = []
+        self._batch: list[str] = []
         self._done = 0
 
-    def add(self, db: Session, key: str) -> None:
+    def add(self, key: str) -> None:
         if key not in self._seen:
             self._seen.add(key)
-            self._next.append(key)
-        if len(self._next) == self._batch:
+            self._batch.append(key)
+        if len(self._batch) == self._compute.device.batch:
             self._submit()
-        self._store(db, AHEAD)
+        self._store(leaving=AHEAD)
 
-    def finish(self, db: Session) -> None:
+    def finish(self) -> None:
         """Also measures what an earlier run left waiting."""
-        for key in db.scalars(select(FingerprintRow.key).filter_by(work=Work.WAITING)).all():
-            self.add(db, key)
-        if self._next:
+        for key in self._db.scalars(select(FingerprintRow.key).filter_by(work=Work.WAITING)).all():
+            self.add(key)
+        if self._batch:
             self._submit()
-        self._store(db, 0)
+        if self._seen:
+            self._store(leaving=0)
+
+    @cached_property
+    def _jobs(self) -> Jobs[str]:
+        device, store = self._compute.device, self._workspace.fingerprints
+        work = partial(measure_previews, store, device.name, self._workspace.method.encoder)
+        return Jobs(device.workers, work)
 
     def _submit(self) -> None:
-        self._jobs.submit(self._next)
-        self._next = []
+        self._jobs.submit(self._batch)
+        self._batch = []
 
-    def _store(self, db: Session, leaving: int) -> None:
+    def _store(self, leaving: int) -> None:
         for key, result in self._jobs.results(leaving):
-            store_measured(db, key, result)
-            db.commit()
+            _store_result(self._db, key, result)
+            self._db.commit()
             self._done += 1
             self._progress("Fingerprinting", self._done, len(self._seen))
 
 
-def store_measured(db: Session, key: str, result: Measured | Exception) -> None:
+def _store_result(db: Session, key: str, result: Measured | Exception) -> None:
     row = update(FingerprintRow).filter_by(key=key).returning(FingerprintRow.id)
     if isinstance(result, Exception):
         db.connection().execute(row, {"work": Work.FAILED, "problem": str(result)})
@@ -97,7 +96,3 @@ def requeue_outdated(workspace: Workspace) -> None:
             again = update(FingerprintRow).where(FingerprintRow.id.in_(outdated))
             db.execute(again.values(work=Work.WAITING, version=version))
             db.commit()
-
-
-def any_unmeasured(db: Session) -> bool:
-    return bool(db.scalar(select(FingerprintRow.id).filter_by(work=Work.WAITING).limit(1)))

@@ -6,7 +6,7 @@ calls finish what is left.
 
 import time
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 
 from filelock import Timeout
 from sqlalchemy import select
@@ -23,7 +23,7 @@ from .compute import Compute
 from .housekeeping import tidy
 from .indexing import LiveIndex
 from .ingest import WAITING_SOURCES, read_sources, remove_gone
-from .measuring import Measuring, any_unmeasured, requeue_outdated
+from .measuring import Measuring, requeue_outdated
 from .outbox import plan_reports
 from .progress import Progress, silently
 from .sources import register_received
@@ -50,15 +50,14 @@ class Pipeline:
     def fingerprint(self, most: int | None = None) -> bool:
         """Converts, digests and measures up to `most` sources. Returns whether anything changed."""
         workspace, compute = self._workspace, self.compute
-        measuring = cache(lambda: Measuring(workspace, compute.device, self._progress))
         with workspace.step(), workspace.db() as db:
             removed = remove_gone(db, SourceRow.format == Format.RECEIVED)
             if sources := db.scalars(WAITING_SOURCES.limit(most)).all():
                 compute.look_for_device()
+            measuring = Measuring(workspace, db, compute, self._progress)
             for preview in read_sources(workspace, db, sources, compute.workers, self._progress):
-                measuring().add(db, preview)
-            if any_unmeasured(db):
-                measuring().finish(db)
+                measuring.add(preview)
+            measuring.finish()
             # Audited files go last, as a source that waits may be the same file, moved.
             removed |= not db.scalar(WAITING_SOURCES.limit(1)) and remove_gone(db)
             db.commit()
@@ -69,8 +68,7 @@ class Pipeline:
         with self._workspace.step():
             requeue_outdated(self._workspace)
             with self._workspace.db() as db:
-                if any_unmeasured(db):
-                    Measuring(self._workspace, self.compute.device, self._progress).finish(db)
+                Measuring(self._workspace, db, self.compute, self._progress).finish()
             use_threads(self.compute.worker_count)
             check_scans(self._workspace, self._index, self.compute.workers, self._progress)
             gather_cases(self._workspace)

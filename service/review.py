@@ -12,6 +12,7 @@ from dejascan.adapters.schema import (
     STANDING,
     CaseRecordRow,
     CaseRow,
+    DecisionRow,
     PairRow,
     RecordRow,
     ScanRow,
@@ -145,18 +146,8 @@ def case_view(db: Session, access: Access, row: CaseRow) -> CaseView:
     summary, pairs = summary_of(row, row.members, access), pairs_of(db, row.id)
     scan_ids = list({n for pair in pairs[:MOST_PAIRS] for n in pair.ids})
     nearby = load_pairs(db, PairRow.a_id.in_(scan_ids) | PairRow.b_id.in_(scan_ids))
-    decisions = [
-        # A note may well name the other record.
-        DecisionView(
-            d.answer,
-            d.replaced,
-            d.undo,
-            d.reviewer,
-            "" if summary.hidden_records else d.note,
-            d.at.replace(tzinfo=UTC),
-        )
-        for d in history(db, row.id)
-    ]
+    hide_notes = summary.hidden_records > 0  # a note may well name the other record
+    decisions = [_decision_view(decision, hide_notes) for decision in history(db, row.id)]
     return CaseView(
         **vars(summary),
         pairs=[_pair_view(db, pair, access) for pair in pairs[:MOST_PAIRS]],
@@ -180,6 +171,11 @@ def group_views(db: Session, access: Access) -> list[GroupView]:
 def datasets(db: Session, access: Access) -> list[str]:
     names = db.scalars(select(RecordRow.dataset).distinct().order_by(RecordRow.dataset))
     return [name for name in names if access.sees(name)]
+
+
+def _decision_view(row: DecisionRow, hide_note: bool) -> DecisionView:
+    note, at = "" if hide_note else row.note, row.at.replace(tzinfo=UTC)
+    return DecisionView(row.answer, row.replaced, row.undo, row.reviewer, note, at)
 
 
 def _pair_view(db: Session, pair: Pair, access: Access) -> PairView:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from dejascan.adapters.dicom_header import Header, read_header
 from dejascan.adapters.errors import SkippedError, UnreadableError
@@ -19,6 +18,7 @@ from dejascan.models.words import Record, Status
 
 from .jobs import run_each
 from .progress import Progress
+from .reading import not_read
 from .sources import Source, short_digest, unusable
 from .workspace import Workspace
 
@@ -36,8 +36,7 @@ def series_in(
 ) -> Iterator[Source]:
     """Across folders. Each folder comes with a record, whose subject, if any, beats PatientID."""
     stamps = [{n: stamp(f"{folder.path}/{n}") for n in folder.names} for folder, _ in listings]
-    with workspace.db() as db:
-        headers = _headers(db, [folder for folder, _ in listings], stamps, workers, progress)
+    headers = _headers(workspace, listings, stamps, workers, progress)
     series: dict[tuple[Record, str, str], Stamps] = defaultdict(dict)
     for (folder, given), own_stamps, own_headers in zip(listings, stamps, headers, strict=True):
         for name, found in own_headers.items():
@@ -46,8 +45,7 @@ def series_in(
                 yield unusable(path, given, Status(found["status"]), found["reason"])
                 continue
             header = Header(*found)
-            dataset = workspace.settings.datasets.of(header.issuer, "", header.institution)
-            record = given if given.subject else Record(dataset, header.subject)
+            record = _record(workspace, given, header)
             series[record, header.study_uid, header.series_uid][path] = own_stamps[name]
     for (record, study_uid, series_uid), members in series.items():
         files, signature = sorted(members), short_digest(sorted(members.items()))
@@ -57,36 +55,50 @@ def series_in(
         )
 
 
+def _record(workspace: Workspace, given: Record, header: Header) -> Record:
+    dataset = workspace.settings.datasets.of(header.issuer, "", header.institution)
+    return given if given.subject else Record(dataset, header.subject)
+
+
 def _headers(
-    db: Session, folders: list[Folder], stamps: list[Stamps], workers: Executor, progress: Progress
+    workspace: Workspace,
+    listings: Sequence[tuple[Folder, Record]],
+    stamps: list[Stamps],
+    workers: Executor,
+    progress: Progress,
 ) -> list[Headers]:
     """From the database for folders that have not changed, else read by the workers."""
-    signatures = list(map(short_digest, stamps))
-    known = select(FolderRow.headers)
-    headers = [
-        db.scalar(known.filter_by(path=str(folder.path), signature=signature)) or {}
-        for folder, signature in zip(folders, signatures, strict=True)
-    ]
-    jobs = [
-        ((n, names), partial(read_headers, folder.path, names))
-        for n, folder in enumerate(folders)
-        for start in range(0, 0 if headers[n] else len(folder.names), HEADERS_A_JOB)
-        for names in [folder.names[start : start + HEADERS_A_JOB]]
-    ]
-    for done, ((n, names), read) in enumerate(run_each(workers, jobs), 1):
-        if isinstance(read, Exception):
-            read, signatures[n] = (
-                dict.fromkeys(names, _problem(read)),
-                "",
-            )  # the next run tries again
-        headers[n] |= read
-        if len(headers[n]) == len(folders[n].names):
-            db.merge(
-                FolderRow(path=str(folders[n].path), signature=signatures[n], headers=headers[n])
-            )
-            db.commit()
-        progress("Listing", done, len(jobs))
+    with workspace.db() as db:
+        keys = [
+            {"path": str(folder.path), "signature": short_digest(own)}
+            for (folder, _), own in zip(listings, stamps, strict=True)
+        ]
+        headers = [db.scalar(select(FolderRow.headers).filter_by(**key)) or {} for key in keys]
+        jobs = [
+            ((n, names), partial(read_headers, folder.path, names))
+            for n, (folder, _) in enumerate(listings)
+            for start in range(0, 0 if headers[n] else len(folder.names), HEADERS_A_JOB)
+            for names in [folder.names[start : start + HEADERS_A_JOB]]
+        ]
+        unread = set()  # and so to be tried again by the next run
+        for done, ((n, names), read) in enumerate(run_each(workers, jobs), 1):
+            if isinstance(read, Exception):
+                read = dict.fromkeys(names, _problem(read))
+                unread.add(n)
+            headers[n] |= read
+            folder, given = listings[n]
+            whole = len(headers[n]) == len(folder.names) and n not in unread
+            if whole and not _names_forgotten(workspace, given, headers[n]):
+                db.merge(FolderRow(**keys[n], headers=headers[n]))
+                db.commit()
+            progress("Listing", done, len(jobs))
     return headers
+
+
+def _names_forgotten(workspace: Workspace, given: Record, headers: Headers) -> bool:
+    read = (Header(*found) for found in headers.values() if isinstance(found, list))
+    records = {_record(workspace, given, header) for header in read}
+    return any(record in workspace.forgotten for record in records)
 
 
 def read_headers(folder: Path, names: list[str]) -> Headers:
@@ -103,5 +115,5 @@ def read_headers(folder: Path, names: list[str]) -> Headers:
 
 
 def _problem(error: Exception) -> dict[str, str]:
-    status = Status.SKIPPED if isinstance(error, SkippedError) else Status.FAILED
-    return {"status": status, "reason": str(error)}
+    scan = not_read(error)
+    return {"status": scan.status, "reason": scan.reason}

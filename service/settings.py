@@ -2,7 +2,9 @@
 
 import ipaddress
 import re
+import socket
 from datetime import date
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -76,6 +78,10 @@ class Listening(Section):
     def bind(self) -> str:
         return "0.0.0.0" if self.allow else "127.0.0.1"
 
+    @property
+    def is_networked(self) -> bool:
+        return not all(network.is_loopback for network in self.allow)
+
     def admits(self, address: str) -> bool:
         peer = ipaddress.ip_address(address)
         return peer.is_loopback or any(peer in network for network in self.allow)
@@ -110,7 +116,8 @@ class Web(Listening):
     port: Port = 8080
     """The port for the pages, the API, STOW-RS, `/health` and `/metrics`."""
     url: Url | None = None
-    """The address at which reviewers reach the pages, for the links in reports."""
+    """The address at which reviewers reach the pages, for the links in reports. With `allow`, it or
+    a certificate is needed."""
     stow_tokens: dict[str, Secret] = {}
     """Bearer tokens for STOW-RS, by a name that stands in for the calling AE title."""
     proxy_user_header: str | None = None
@@ -122,9 +129,19 @@ class Web(Listening):
 
     @property
     def base(self) -> str:
-        return (self.url or f"http{'s' * bool(self.certificate)}://localhost:{self.port}").rstrip(
-            "/"
-        )
+        if self.url:
+            return self.url.rstrip("/")
+        host = socket.getfqdn() if self.is_networked else "localhost"
+        return f"{'https' if self.certificate else 'http'}://{host}:{self.port}"
+
+    @model_validator(mode="after")
+    def _not_in_the_clear_by_oversight(self) -> Self:
+        if self.is_networked and not (self.certificate or self.url):
+            raise ValueError(
+                "allow would send passwords and images over the network unencrypted. Set"
+                " certificate, or set url to the address of the proxy that encrypts them"
+            )
+        return self
 
 
 class Check(Section):
@@ -165,11 +182,12 @@ class Compute(Section):
     device: Annotated[Literal["auto", "cpu", "cuda"], _ANY_CASE] = "auto"
     """Where previews are measured: `cpu`, `cuda`, or `auto` for the GPU if there is one."""
     workers: int | None = Field(default=None, ge=1)
-    """Worker processes. By default, one for each core that the process may use."""
+    """Worker processes. By default, one for each core that the process may use, as far as its
+    memory allows 1 GiB for each."""
     scheduler: str | None = None
     """The address of a Dask scheduler, to work on a cluster instead. Needs the `dask` extra."""
     timeout_seconds: float = Field(default=600, gt=0)
-    """A local worker that takes longer over one series or comparison is ended."""
+    """A worker that takes longer over one series or comparison is ended."""
 
 
 class Storage(Section):
@@ -279,6 +297,18 @@ class Pacs(Section):
     """The most that sweeps fetch."""
     series_seconds: float = Field(default=1800, gt=0)
     """A sweep gives up on a series after this long, and goes on with the next."""
+
+    def filter_against(self, modality: str, description: str) -> str:
+        """The name of the setting by which sweeps leave such a series out, if any."""
+
+        def matches(patterns: list[str]) -> bool:
+            return any(fnmatchcase(description.lower(), pattern.lower()) for pattern in patterns)
+
+        if modality and modality.upper() not in map(str.upper, self.modalities):
+            return "modalities"
+        if self.descriptions and not matches(self.descriptions):
+            return "descriptions"
+        return "skip_descriptions" if matches(self.skip_descriptions) else ""
 
     @model_validator(mode="after")
     def _reachable(self) -> Self:

@@ -101,11 +101,8 @@ def register_received(workspace: Workspace, series: Series, files: list[Path]) -
             if known:
                 db.execute(update(SourceRow).filter_by(id=known.id).values(values))
             else:
-                db.add(
-                    SourceRow(
-                        key=series.key, origin=series.pacs, baseline=series.baseline, **values
-                    )
-                )
+                origin = {"origin": series.pacs, "baseline": series.baseline}
+                db.add(SourceRow(key=series.key, **origin, **values))
             db.commit()
 
 

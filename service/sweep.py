@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from filelock import FileLock
@@ -138,8 +137,9 @@ class Sweep:
             )
             holding.series = {uid: count for uid, count in holding.series.items() if uid in present}
             db.commit()
-        for row in filter(self._wanted, series):
-            self._series(db, holding, query, row)
+        for row in series:
+            if not self._settings.filter_against(row["Modality"], row["SeriesDescription"]):
+                self._series(db, holding, query, row)
         if not self.dry_run:
             holding.signature = signature if self._outcome.failed == failed_before else ""
             db.add(holding)
@@ -175,9 +175,8 @@ class Sweep:
 
         def pace(size: int) -> None:
             self._outcome.bytes += size
-            allowed = (
-                (self._outcome.bytes - bytes_before) / self._settings.megabytes_per_second / 1e6
-            )
+            megabytes = (self._outcome.bytes - bytes_before) / 1e6
+            allowed = megabytes / self._settings.megabytes_per_second
             self.stop.wait(allowed - (time.time() - started))
 
         def receive(instance: bytes) -> None:
@@ -213,21 +212,6 @@ class Sweep:
         return (
             not (datasets.by_issuer or datasets.by_institution)
             and record in self.workspace.forgotten
-        )
-
-    def _wanted(self, series: Row) -> bool:
-        def matches(patterns: list[str]) -> bool:
-            return any(
-                fnmatchcase(series["SeriesDescription"].lower(), p.lower()) for p in patterns
-            )
-
-        settings = self._settings
-        described = matches(settings.descriptions or ["*"]) and not matches(
-            settings.skip_descriptions
-        )
-        return described and series["Modality"].upper() in (
-            "",
-            *map(str.upper, settings.modalities),
         )
 
     def _failed(self, error: PacsError) -> None:

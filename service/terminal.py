@@ -1,5 +1,6 @@
 """What commands show in a terminal."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from .reports import Summary
 
 SHOWN_REASONS = 8
+LOG_SECONDS = 60  # a batch job's log shows no bars until the end, so it gets a line this often
 
 
 @contextmanager
@@ -25,8 +27,13 @@ def progress_bars() -> Iterator[Progress]:
     )
     with bars.Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as display:
         tasks: dict[str, bars.TaskID] = {}
+        logged = time.monotonic()
 
         def show(step: str, done: int, total: int) -> None:
+            nonlocal logged
+            if not display.console.is_terminal and time.monotonic() > logged + LOG_SECONDS:
+                logged = time.monotonic()
+                display.console.print(f"{time.strftime('%H:%M')} {step}: {done:,} of {total:,}")
             if step not in tasks:
                 tasks[step] = display.add_task(step)
             display.update(tasks[step], completed=done, total=total)

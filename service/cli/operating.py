@@ -72,6 +72,26 @@ def status(
 
 
 @commands.command()
+def explain(
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A patient or subject ID, accession number, study or series UID, or path."
+        ),
+    ],
+    workspace: Folder,
+    config: Config = None,
+) -> None:
+    """Say which checks each of its series got, or why none. Also asks each PACS."""
+    from ..explain import explain
+
+    lines = list(explain(opened(workspace, config), name.strip()))
+    for line in lines or ["Nothing goes by that name. IDs must match exactly, in case and zeros."]:
+        say(line)
+    raise typer.Exit(not lines)
+
+
+@commands.command()
 def release(workspace: Folder, config: Config = None) -> None:
     """Let the SRs from first sweeps go, once you have seen their cases."""
     from ..outbox import release_baseline

@@ -30,11 +30,8 @@ HEADERS = {
 def create_app(workspace: Workspace, problems: Callable[[], list[str]] = list) -> FastAPI:
     """`problems` tells `/health` what is wrong with the rest of the service."""
     app = FastAPI(title="dejascan", version=version("dejascan"), openapi_url=None)
-    app.state.workspace, app.state.problems, app.state.throttle = (
-        workspace,
-        problems,
-        auth.Throttle(),
-    )
+    app.state.workspace, app.state.problems = workspace, problems
+    app.state.throttle = auth.Throttle()
     for part in (auth, pages, json_api, stow, monitoring):
         app.include_router(part.router)
 

@@ -41,3 +41,19 @@ def test_registration_recovers_a_small_affine(seed):
     found, fit = refine(target, image, torch.eye(4)[None], 30)
     assert fit > 0.99
     assert (moved(target.points, found[0]) - moved(target.points, truth)).abs().max() < 0.1
+
+
+@given(st.integers(0, 10_000))
+def test_each_volume_of_a_batch_is_treated_as_if_alone(seed):
+    rng = np.random.default_rng(seed)
+    images = [
+        Grid(torch.tensor(rng.random(rng.integers(2, 30, 3), np.float32)), rng.uniform(20, 60, 3))
+        for _ in range(3)
+    ]
+    batch = Grid.batch(images).at_resolution(2, 1.5).detail(3, 0.1)
+    points = torch.tensor(rng.uniform(-40, 40, (3, 2, 50, 3)), dtype=torch.float32)
+    for n, image in enumerate(images):
+        alone = image.at_resolution(2, 1.5).detail(3, 0.1)
+        assert torch.allclose(batch.unbatched()[n].values, alone.values, atol=1e-4)
+        assert torch.allclose(batch.sample(points)[n], alone.sample(points[n]), atol=1e-4)
+        assert torch.equal(batch.contains(points)[n], alone.contains(points[n]))

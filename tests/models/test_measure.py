@@ -71,11 +71,34 @@ def test_odd_geometry_and_gaps_are_measured_without_error(shape, spacing):
     assert side(Volume(voxels, np.array(spacing, float))).features.head is None
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_gpu_gives_the_fingerprints_of_the_cpu():
-    on_cpu, on_gpu = (measure(make_preview(head(1)), device) for device in ("cpu", "cuda"))
-    assert on_cpu.head.embedding @ on_gpu.head.embedding > 0.99
-    assert find_consensus(on_cpu.keypoints, on_gpu.keypoints).votes > 150
+@pytest.mark.parametrize(
+    "device",
+    [
+        "cpu",
+        pytest.param(
+            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+        ),
+    ],
+)
+def test_a_batch_gives_each_scan_the_fingerprint_that_the_cpu_gives_it_alone(device):
+    cropped = changed(head(2), head(2).voxels[4:, :-9, 12:])
+    thick = Volume(head(3).voxels[:, :, ::2], np.array([2.0, 2, 4]))
+    volumes = [
+        head(1),
+        blob(1, (44, 44, 30)),
+        cropped,
+        blob(2, (50, 40, 28)),
+        thick,
+        blob(3, (3, 3, 3)),
+    ]
+    previews = list(map(make_preview, volumes))
+    for preview, together in zip(previews, measure(previews, device), strict=True):
+        (alone,) = measure([preview], "cpu")
+        assert (bool(alone.head), alone.anatomy) == (bool(together.head), together.anatomy)
+        assert not alone.head or alone.head.embedding @ together.head.embedding > 0.999
+        assert np.abs(alone.thumbnail - together.thumbnail).max() <= 1
+        own, other = ({tuple(p) for p in f.keypoints.positions.round(1)} for f in (alone, together))
+        assert len(own ^ other) <= 0.03 * len(own)
 
 
 def test_models_run_uninstalled_on_numpy_scipy_and_torch(tmp_path):

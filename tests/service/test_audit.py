@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import select, update
 
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.schema import FingerprintRow, VectorsRow
+from dejascan.adapters.schema import CellsRow, DivisionRow, FingerprintRow, VectorsRow
 from dejascan.service import ingest, reading
 from demo.series import dicom_series, save_series
 from support import blob, changed, dejascan, flagged, head, manifest, program, run, save, table
@@ -349,3 +349,38 @@ def test_file_names_that_are_not_utf_8(tmp_path, audited):
         save(volume, tmp_path / "data" / os.fsdecode(name))
     for _ in range(2):
         assert flagged(audited(tmp_path / "data")) == [("copy", "M\\udcfcller", "b")]
+
+
+def test_files_that_differ_only_in_a_contrast_are_one_record(tmp_path, audited):
+    subjects = {
+        "p1/t1": "p1", "p1/FLAIR": "p1", "T2w/p1": "p1", "p2_T1_MPRAGE": "p2", "p2-t1ce": "p2",
+        "images/cat1": "images/cat1", "images/t1_007": "images/t1_007", "t2": "t2",
+    }  # fmt: skip
+    for seed, name in enumerate(subjects):
+        save(blob(seed), tmp_path / "data" / f"{name}.nii")
+    scans = table(audited(tmp_path / "data"), "scans")
+    assert {s["scan"].partition("/data/")[2][:-4]: s["subject"] for s in scans} == subjects
+
+
+def test_a_manifest_may_list_dicom_files(tmp_path, audited):
+    files = sorted(save_series(dicom_series(blob(1), "P"), tmp_path / "series").iterdir())
+    lines = [f"series/{file.name},d,A" for file in files] + ["series/00000.dcm,d,B"]
+    (tmp_path / "manifest.csv").write_text("\n".join(["path,dataset,subject", *lines]))
+    scans = table(audited(tmp_path / "manifest.csv"), "scans")
+    assert sorted((s["subject"], s["scan"], s["status"]) for s in scans) == [
+        ("A", str(tmp_path / "series"), "checked"),
+        ("B", str(files[0]), "skipped"),
+    ]
+
+
+def test_the_index_is_divided_anew_as_it_grows_and_kept_in_between(tmp_path, workspace, audited):
+    def audit_up_to(count):
+        listed = manifest(tmp_path, [("d", str(n), blob(n)) for n in range(count)] + pair)
+        assert flagged(audited(listed)) == [("copy", "A", "B")]
+        with workspace.db() as db:
+            assert len(db.scalars(select(CellsRow)).all()) == count + 2
+            return db.scalar(select(DivisionRow.scans))
+
+    body = blob(99, (44, 44, 30))
+    pair = [("d", "A", body), ("d", "B", changed(body, body.voxels[::-1]))]
+    assert [audit_up_to(count) for count in (2, 4, 9)] == [4, 4, 11]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sqlalchemy import select
 
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.schema import FingerprintRow
+from dejascan.adapters.schema import VectorsRow
 from dejascan.models import fit_encoder, retrieval
 from dejascan.models.encoder import Encoder, Shape
 from dejascan.service import train
@@ -96,7 +96,7 @@ def test_train_then_search_and_evaluate_with_the_encoder(tmp_path, workspace, au
     )
     dejascan("evaluate", listed, "-w", out, "--known-pairs", tmp_path / "known.csv")
     with workspace.db() as db:
-        assert all(db.scalars(select(FingerprintRow.encoded)))
+        assert all(db.scalars(select(VectorsRow.encoded)))
     assert flagged(audited(listed)) == before
     methods = {row["method"]: row for row in read(out / "evaluation" / "methods.csv")}
     assert set(methods) == {"folds (default)", "PCA", "keypoints", str(weights)}

@@ -5,6 +5,7 @@ import threading
 from contextlib import closing
 from datetime import datetime, time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -20,7 +21,7 @@ from dejascan.service.pipeline import Pipeline
 from dejascan.service.reports import write_reports
 from dejascan.service.settings import Settings
 from dejascan.service.workspace import Workspace
-from demo.series import dicom_series, encoded
+from demo.series import dicom_series, encoded, save_series
 from demo.servers import free_port
 from support import blob, dejascan, flagged, manifest, table
 
@@ -61,6 +62,24 @@ def test_forgetting_leaves_no_trace_and_lasts(workspace):
     assert ([row["subject"] for row in turn(here)], table(here.folder, "cases")) == (["STAYS"], [])
     with pytest.raises(UserError, match="no subject"):
         forget(here, Record("pacs", "stays"))
+
+
+def test_a_forgotten_patient_in_an_audited_folder_leaves_no_trace(tmp_path, workspace, audited):
+    for seed, patient in enumerate(("WITHDRAWN", "STAYS")):
+        save_series(dicom_series(blob(seed), patient), tmp_path / "data" / str(seed))
+    audited(tmp_path / "data")
+    forget(workspace, Record("pacs", "WITHDRAWN"))
+    assert [row["subject"] for row in table(audited(tmp_path / "data"), "scans")] == ["STAYS"]
+    files = filter(Path.is_file, workspace.folder.rglob("*"))
+    assert b"WITHDRAWN" not in b"".join(path.read_bytes() for path in files)
+
+
+def test_the_pages_go_on_the_network_unencrypted_only_by_choice(workspace):
+    networked = '[web]\nallow = ["192.0.2.0/28"]\n'
+    with pytest.raises(UserError, match="unencrypted"):
+        configured(workspace, networked)
+    chosen = configured(workspace, networked + 'url = "https://proxy.test/"')
+    assert chosen.settings.web.base == "https://proxy.test"
 
 
 def test_a_backup_restores_all_and_goes_on(workspace, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from dejascan.adapters.schema import CaseRow
 from dejascan.models.words import Answer
-from dejascan.service import decisions
+from dejascan.service import decisions, pipeline
 from dejascan.service.api import Archive, Record, read_splits
 from support import blob, changed, dejascan, manifest, table
 
@@ -107,3 +107,10 @@ def test_provenance_profile(out):
         ["a trial"],
         {"open": 1},
     )
+
+
+def test_an_interrupted_audit_hides_no_leak(tmp_path, audited, monkeypatch):
+    monkeypatch.setattr(pipeline, "gather_cases", lambda _: None)
+    rows = [("d", "A", BODY), ("d", "B", changed(BODY, BODY.voxels[::-1]))]
+    archive = Archive(audited(manifest(tmp_path, rows)))
+    assert len(archive.leakage({Record("d", "A"): "train", Record("d", "B"): "test"}).leaks) == 1

@@ -6,6 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from dejascan.service import sweep_now as now
+from dejascan.service.explain import explain
 from dejascan.service.outbox import release_baseline
 from dejascan.service.progress import silently
 from dejascan.service.reports import write_reports
@@ -247,3 +248,34 @@ def test_the_service_sweeps_on_its_schedule(service, start_orthanc, tmp_path):
     )
     service.start()
     wait_for(lambda: service.gauge("open_cases") == 1)
+
+
+@pytest.mark.parametrize("way", WAYS[:2])
+def test_explaining_why_a_series_was_not_checked(service, start_orthanc, sweep, way):
+    def explained(name):
+        return list(explain(Workspace(service.workspace), name))
+
+    orthanc = start_orthanc(routes=False)
+    filters = {"skip_descriptions": ["*fmri*"], "since": "2020-01-01"}
+    service.configure(pacs_main=connection(orthanc, way) | filters)
+    kinds = {
+        "checked; checks: exact copy_code": {},
+        "skipped; a localizer": {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]},
+        "pacs.main.modalities": {"Modality": "PT"},
+        "pacs.main.skip_descriptions": {"SeriesDescription": "Rest fMRI"},
+        "pacs.main.since": {"StudyDate": "20190101", "AccessionNumber": "ACC1"},
+        "no sweep has fetched it yet": {},
+    }
+    series = [dicom_series(blob(n), "P", **kind) for n, kind in enumerate(kinds.values())]
+    for instances in series[:-1]:
+        upload(orthanc, instances)
+    sweep()
+    upload(orthanc, series[-1])
+    lines = explained("P")
+    assert len(lines) == len(kinds)
+    for words, instances in zip(kinds, series, strict=True):
+        (line,) = (line for line in lines if instances[0].SeriesInstanceUID in line)
+        assert words in line
+        assert explained(instances[0].StudyInstanceUID) == [line]
+    assert "pacs.main.since" in explained("ACC1")[0]
+    assert explained("*") == explained("Q") == []

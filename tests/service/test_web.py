@@ -150,7 +150,8 @@ def test_logging_in_and_csrf(client):
 
 def test_addresses_and_the_proxy_s_word(client):
     """The addresses are only labels on calls inside this process."""
-    config = '[web]\nallow = ["192.0.2.0/28"]\nproxy_user_header = "X-User"\n'
+    config = '[web]\nallow = ["192.0.2.0/28"]\nurl = "https://proxy.test"\n'
+    config += 'proxy_user_header = "X-User"\n'
     config += 'trusted_proxies = ["192.0.2.1"]'
     for address, status in (
         ("192.0.2.1", 200),
