@@ -109,7 +109,9 @@ def _failures() -> Iterator[None]:
     try:
         yield
     except requests.HTTPError as error:
-        raise PacsError(f"it answered HTTP {error.response.status_code}") from error
+        status = error.response.status_code
+        hint = ": check username and password, or token" if status in (401, 403) else ""
+        raise PacsError(f"it answered HTTP {status}{hint}") from error
     except requests.exceptions.SSLError as error:
         raise PacsError("the TLS handshake failed: check the certificates") from error
     except (requests.Timeout, urllib3.exceptions.TimeoutError) as error:

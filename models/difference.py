@@ -1,5 +1,6 @@
 """Positive evidence that two scans of one record show two people."""
 
+import numpy as np
 import torch
 
 from .folds import compare_folds
@@ -28,6 +29,7 @@ def tell_apart(a: Side, b: Side) -> Verdict | None:
     evidence = (
         f"Both brains were measured well, and their folds differ (correlation {agreement:z.2f})."
     )
-    return Verdict(
-        Kind.MIXED_RECORD, round(1 - max(agreement, 0), 3), evidence, folds.transform.tolist()
-    )
+    # Only the search for a match may mirror one. A reviewer is to see both as they are.
+    mirrored = np.linalg.det(folds.transform) < 0
+    transform = second.transform @ np.linalg.inv(first.transform) if mirrored else folds.transform
+    return Verdict(Kind.MIXED_RECORD, round(1 - max(agreement, 0), 3), evidence, transform.tolist())

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import select
 
@@ -19,6 +20,7 @@ from .workspace import Workspace
 __all__ = ["Archive", "Group", "Leak", "Leakage", "Record", "UserError", "read_splits"]
 
 Assignment = tuple[Record, str]
+Named = Record | tuple[str, str]  # its dataset and subject
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,14 @@ class Archive:
             return Linkage(db).groups()
 
     def leakage(
-        self, splits: Mapping[Record, str] | Iterable[Assignment], *, confirmed_only: bool = False
+        self,
+        splits: Mapping[Any, str] | Iterable[tuple[Named, str]],
+        *,
+        confirmed_only: bool = False,
     ) -> Leakage:
         """Undecided and Maybe cases count as links, unless `confirmed_only`."""
-        assignments = sorted(set(splits.items() if isinstance(splits, Mapping) else splits))
+        given = splits.items() if isinstance(splits, Mapping) else splits
+        assignments = sorted({(_record(named), split) for named, split in given})
         with self._workspace.db() as db:
             linkage = Linkage(db)
             people = linkage.inseparable(undecided=not confirmed_only, relatives=False)
@@ -62,21 +68,18 @@ class Archive:
         by_family: dict[int, list[Assignment]] = defaultdict(list)
         for record, split in assignments:
             by_family[id(families[record])].append((record, split))
-        leaks = [
-            Leak(
-                members,
-                relatives_only=len({(id(people[r]), s) for r, s in members})
-                == len({id(people[r]) for r, _ in members}),
-            )
-            for members in by_family.values()
-            if len({split for _, split in members}) > 1
-        ]
+        leaks = []
+        for members in by_family.values():
+            if len({split for _, split in members}) > 1:
+                placed = {(id(people[record]), split) for record, split in members}
+                each_on_one_side = len(placed) == len({person for person, _ in placed})
+                leaks.append(Leak(members, relatives_only=each_on_one_side))
         return Leakage(leaks, *self._gaps(record for record, _ in assignments))
 
     def split(
         self,
         shares: Mapping[str, float],
-        records: Iterable[Record] | None = None,
+        records: Iterable[Named] | None = None,
         *,
         seed: int = 0,
         confirmed_only: bool = False,
@@ -87,7 +90,7 @@ class Archive:
         with self._workspace.db() as db:
             families = Linkage(db).inseparable(undecided=not confirmed_only, relatives=True)
         by_family = defaultdict(list)
-        for record in sorted(set(self.records() if records is None else records)):
+        for record in sorted(set(self.records() if records is None else map(_record, records))):
             by_family[id(families[record])].append(record)
         if len(by_family) < len(shares):
             raise UserError(f"{len(by_family)} people cannot fill {len(shares)} splits.")
@@ -110,7 +113,7 @@ class Archive:
     def folds(
         self,
         count: int,
-        records: Iterable[Record] | None = None,
+        records: Iterable[Named] | None = None,
         *,
         seed: int = 0,
         confirmed_only: bool = False,
@@ -144,6 +147,13 @@ class Archive:
             for r, statuses in found.items()
             if r.subject and statuses != {Status.SKIPPED}
         }
+
+
+def _record(named: Named) -> Record:
+    names = (named.dataset, named.subject) if isinstance(named, Record) else named
+    if not (isinstance(names, tuple) and len(names) == 2):
+        raise UserError(f"{named!r} is neither a Record nor a (dataset, subject) tuple.")
+    return Record(*map(str, names))
 
 
 def read_splits(path: str | Path) -> list[Assignment]:

@@ -97,22 +97,17 @@ def help_of(field: FieldInfo) -> str:
 
 
 def commented_config() -> str:
-    """Changes nothing until a line is uncommented."""
+    """Changes nothing until a line is uncommented. Dotted names let each line stand alone."""
     lines = [
-        "## Settings of dejascan. Remove one # to use a line. Values are defaults or examples."
+        "## Settings of dejascan. Values are defaults or examples. Remove one # to use a line,",
+        "## or add sections such as [pacs.main] at the end.",
     ]
     for section, model, several in sections():
-        lines += [
-            "",
-            "",
-            f"## {model.__doc__}",
-            f"# [{section}.main]" if several else f"[{section}]",
-        ]
+        lines += ["", "", f"######## {model.__doc__}"]
         for name, field in model.model_fields.items():
             shown = EXAMPLES.get(name) if field.is_required() or not field.default else None
-            lines += [
-                "",
-                *textwrap.wrap(help_of(field), 100, initial_indent="## ", subsequent_indent="## "),
-            ]
-            lines.append(f"# {name} = {shown or json.dumps(field.default)}")
+            lines += ["", *(f"## {line}" for line in textwrap.wrap(help_of(field), 97))]
+            lines.append(
+                f"# {section}{'.main' * several}.{name} = {shown or json.dumps(field.default)}"
+            )
     return "\n".join(lines) + "\n"

@@ -67,11 +67,7 @@ def _database(workspace: Workspace) -> str:
         ):
             raise UserError("it is damaged: restore a backup")
         users = db.scalar(select(func.count()).select_from(UserRow))
-    return (
-        f"sound, with {users} users"
-        if users
-        else "sound; nobody can log in until `dejascan user add`"
-    )
+    return "sound" if users else "sound; nobody can log in until `dejascan user add`"
 
 
 def _device(workspace: Workspace) -> str:

@@ -10,6 +10,7 @@ from dejascan.adapters.errors import PacsError
 from dejascan.adapters.pacs import NotOfferedError, Pacs
 from dejascan.adapters.pacs_listing import STUDY_KEYS, Row, list_series
 from dejascan.adapters.schema import PairRow, RecordRow, ScanRow, SourceRow, Work
+from dejascan.adapters.spool import Series
 from dejascan.models.words import Record, Status
 
 from . import settings
@@ -22,8 +23,12 @@ from .workspace import Workspace
 MOST_LISTED = 200
 
 
-def explain(workspace: Workspace, name: str) -> Iterator[str]:
+def explain(workspace: Workspace, name: str) -> list[str]:
     """`name` is a subject, an accession number, a Study or Series Instance UID, or a path."""
+    return list(dict.fromkeys(_lines(workspace, name)))  # the PACS also names what is held here
+
+
+def _lines(workspace: Workspace, name: str) -> Iterator[str]:
     with workspace.db() as db:
         path = absolute(name)
         named = or_(
@@ -41,14 +46,18 @@ def explain(workspace: Workspace, name: str) -> Iterator[str]:
             yield f"Those are the first {MOST_LISTED}. `dejascan report` lists all in scans.csv."
         for series in workspace.spool.arriving():
             if name in (series.subject, series.study_uid, series.series_uid):
-                yield f"{series.dataset}/{series.subject}, {series.series_uid}: still arriving"
+                yield _arriving(series)
         for pacs in workspace.settings.pacs:
             try:
-                yield from _of_pacs(workspace, db, pacs, name, {source.id for source in told})
+                yield from _of_pacs(workspace, db, pacs, name)
             except NotOfferedError:
                 continue
             except PacsError as error:
                 yield f"{pacs} could not be asked: {error}"
+
+
+def _arriving(series: Series) -> str:
+    return f"{series.dataset}/{series.subject}, {series.series_uid}: still arriving"
 
 
 def _of_source(db: Session, source: SourceRow) -> Iterator[str]:
@@ -71,16 +80,17 @@ def _of_source(db: Session, source: SourceRow) -> Iterator[str]:
         yield f"{whose}: {'; '.join(str(word) for word in words if word)}"
 
 
-def _of_pacs(
-    workspace: Workspace, db: Session, pacs_name: str, name: str, told: set[int]
-) -> Iterator[str]:
+def _of_pacs(workspace: Workspace, db: Session, pacs_name: str, name: str) -> Iterator[str]:
     pacs = connect(workspace.settings, pacs_name)
+    arriving = {series.series_uid: series for series in workspace.spool.arriving()}
     for study in _studies(pacs, name):
         study_uid, subject = study_of(study)
         sources = {source.label: source for source in db.scalars(sources_of((study_uid, subject)))}
         for series in list_series(pacs, {"StudyInstanceUID": study_uid}, 0)[0]:
             if source := sources.get(uid := series["SeriesInstanceUID"]):
-                yield from _of_source(db, source) if source.id not in told else ()
+                yield from _of_source(db, source)
+            elif uid in arriving:
+                yield _arriving(arriving[uid])
             elif series["Modality"] != "SR":
                 what = f"{series['Modality']} {series['SeriesDescription']}".strip()
                 why = _why_not_fetched(workspace, pacs_name, study, series)

@@ -70,6 +70,10 @@ def _add_jobs(
         pipeline.fingerprint(SOURCES_A_TURN * pipeline.compute.worker_count)
         pipeline.plan()
 
+    def sweep(name: str) -> None:
+        for line in Sweep(workspace, name, stop=stop).run().lines(name):
+            log.info("Swept %s", line)
+
     schedule.every("receiving", POLL_SECONDS, take_up, in_pipeline=True)
     schedule.every("checking", settings.check.every_seconds, pipeline.check, in_pipeline=True)
     schedule.every("tidying", 3600, pipeline.tidy, in_pipeline=True)
@@ -80,7 +84,7 @@ def _add_jobs(
                 f"reporting to {name}", 2 * POLL_SECONDS, partial(deliver, workspace, name, stop)
             )
         if pacs.sweep:
-            schedule.at(f"sweeping {name}", pacs.sweep, Sweep(workspace, name, stop=stop).run)
+            schedule.at(f"sweeping {name}", pacs.sweep, partial(sweep, name))
     for name, folder in settings.folder.items():
         if folder.sweep:
             schedule.at(

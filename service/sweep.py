@@ -1,6 +1,5 @@
 """Sweeps a PACS: lists its studies, and fetches the series that are new or grown."""
 
-import logging
 import threading
 import time
 from collections import Counter
@@ -26,8 +25,6 @@ from .progress import Progress, silently
 from .sources import register_received, short_digest
 from .workspace import Workspace
 
-log = logging.getLogger(__name__)
-
 USUAL_BYTES = {"CT": 530_000, "MR": 300_000}  # an uncompressed instance, for dry runs
 _FILTERS = {"modalities", "descriptions", "skip_descriptions"}
 
@@ -41,6 +38,12 @@ class Outcome:
     refiled: int = 0
     failed: int = 0
     problems: list[str] = field(default_factory=list)  # each kind once; none holds an identifier
+
+    def lines(self, name: str) -> list[str]:
+        fetched = f"{self.series:,} series, {self.bytes / 1e6:,.0f} MB"
+        changes = f"{self.refiled} re-filed, {self.removed} removed, {self.failed} failed"
+        counts = f"{self.studies:,} studies. Fetched {fetched}; {changes}"
+        return [f"{name}: {words}." for words in (counts, *self.problems)]
 
     def note(self, problem: str) -> None:
         if problem not in self.problems:
@@ -87,7 +90,6 @@ class Sweep:
             if not self.dry_run:
                 db.add(SweepRow(pacs=self.name, finished=finished, outcome=asdict(self._outcome)))
                 db.commit()
-        log.info("Swept %s: %s", self.name, self._outcome)
         return self._outcome
 
     def _sweep(self, db: Session) -> None:

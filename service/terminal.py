@@ -72,4 +72,8 @@ def show_summary(summary: "Summary") -> None:
     say(f"Checks: {counted(summary.checks)}")
     say(f"Pairs:  {counted(summary.pairs)}")
     say(f"Cases:  {counted(summary.cases)}")
-    say(f"Report: {summary.folder}")
+    say(f"Report: {summary.folder / 'index.html'}")
+    if summary.cases:
+        say(
+            "To decide the cases, add a reviewer with `dejascan user add`, and run `dejascan serve`."
+        )

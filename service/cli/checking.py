@@ -35,7 +35,7 @@ def audit(
 
 @commands.command()
 def serve(workspace: Folder, config: Config = None) -> None:
-    """Receive DICOM, check it on a schedule, send SRs, and serve the review pages."""
+    """Receive and check DICOM, send SRs, and serve the pages."""
     from .. import serve
 
     serve.serve(opened(workspace, config, create=True))
@@ -63,15 +63,15 @@ def sweep(
     with progress_bars() as progress:
         outcomes = sweep_now(here, names or (), progress, dry_run=dry_run, any_hour=any_hour)
     for name, done in outcomes.items():
-        size = f"{done.series:,} series, {'about ' * dry_run}{done.bytes / 1e6:,.0f} MB"
+        lines = done.lines(name)
         if dry_run:
             hours = done.bytes / here.settings.pacs[name].megabytes_per_second / 3.6e9
-            say(f"{name}: {done.studies:,} studies. To fetch: {size}, at least {hours:.2f} hours.")
-        else:
-            changes = f"{done.refiled} re-filed, {done.removed} removed, {done.failed} failed"
-            say(f"{name}: {done.studies:,} studies. Fetched {size}; {changes}.")
-        for problem in done.problems:
-            say(f"{name}: {problem}.")
+            size = f"{done.series:,} series, about {done.bytes / 1e6:,.0f} MB"
+            lines[0] = (
+                f"{name}: {done.studies:,} studies. To fetch: {size}, {hours:.2f} hours or more."
+            )
+        for line in lines:
+            say(line)
     if not dry_run:
         show_summary(write_reports(here))
     raise typer.Exit(any(done.problems for done in outcomes.values()))

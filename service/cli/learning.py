@@ -34,7 +34,7 @@ def evaluate(
         ),
     ] = None,
 ) -> None:
-    """Audit, then measure matching, with each record's scans taken for one person."""
+    """Audit, then measure matching. Each record is taken for one person."""
     from dejascan.adapters.folders import Patterns
 
     from .. import audit, discovery, encoders, evaluate, evaluation_report

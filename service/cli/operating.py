@@ -48,7 +48,7 @@ def status(
     config: Config = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
-    """Show the backlog, last sweeps, outbox, and what share of scans got which check."""
+    """Show the backlog, checks, cases, sweeps and outbox."""
     from ..status import overall_status
 
     now = overall_status(opened(workspace, config))
@@ -82,10 +82,10 @@ def explain(
     workspace: Folder,
     config: Config = None,
 ) -> None:
-    """Say which checks each of its series got, or why none. Also asks each PACS."""
+    """Say which checks a patient's series got, or why none. Also asks each PACS."""
     from ..explain import explain
 
-    lines = list(explain(opened(workspace, config), name.strip()))
+    lines = explain(opened(workspace, config), name.strip())
     for line in lines or ["Nothing goes by that name. IDs must match exactly, in case and zeros."]:
         say(line)
     raise typer.Exit(not lines)
@@ -93,11 +93,11 @@ def explain(
 
 @commands.command()
 def release(workspace: Folder, config: Config = None) -> None:
-    """Let the SRs from first sweeps go, once you have seen their cases."""
+    """Let the SRs from first sweeps go. Look at their cases first."""
     from ..outbox import release_baseline
 
     count = release_baseline(opened(workspace, config))
-    say(f"Released {count:,} series. The daily cap still holds.")
+    say(f"Released {count:,} series. `serve` or the next `sweep` sends their SRs.")
 
 
 @commands.command()
@@ -128,7 +128,7 @@ def forget(
         bool, typer.Option("--allow-again", help="Take this record in again.")
     ] = False,
 ) -> None:
-    """Remove a record and all that was derived from it, and refuse it from now on."""
+    """Remove a record for good. All that was derived from it goes, and it is refused from now on."""
     from dejascan.models.words import Record
 
     from ..cases import gather_cases

@@ -68,7 +68,7 @@ def split(
     seed: int = 0,
     confirmed_only: ConfirmedOnly = False,
 ) -> None:
-    """Write splits or folds that keep each person, and relatives, together."""
+    """Write leak-free splits or folds. Relatives stay together too."""
     from collections import Counter
 
     from dejascan.adapters.tables import read_table, write_table
@@ -123,7 +123,7 @@ def export_codes(
     config: Config = None,
     dataset: Annotated[list[str] | None, typer.Option(help="Only this dataset.")] = None,
 ) -> None:
-    """Write digests and copy codes for another site, without images or IDs."""
+    """Write codes for another site. They hold no images or IDs."""
     from .. import exchange
 
     count = exchange.export_codes(opened(workspace, config), out, dataset or ())

@@ -175,3 +175,9 @@ def test_a_blurred_or_noisy_brain_is_no_second_person(real_data, sigma, noise):
     spoiled = changed(volume, ndimage.gaussian_filter(volume.voxels, sigma) * grain)
     assert side(volume).features.head.well_measured
     assert tell_apart(side(volume), side(spoiled)) is None
+
+
+def test_two_people_are_never_shown_mirrored():
+    mirror = changed(head(2), head(2).voxels[::-1])  # one of the two is more alike when mirrored
+    for other in (head(2), mirror):
+        assert np.linalg.det(tell_apart(side(head(1)), side(other)).transform) > 0

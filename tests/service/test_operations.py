@@ -203,6 +203,13 @@ def test_every_line_of_the_commented_file_can_be_used(tmp_path):
     assert (pacs.reports, pacs.password.get_secret_value()) == ("confirmed", "secret")
 
 
+def test_sections_can_be_added_to_the_commented_file(tmp_path):
+    text = commented_config().replace("# web.port = 8080", "web.port = 1")
+    (tmp_path / "own.toml").write_text(text + "[dicom]\nport = 2\n")
+    settings = load_settings(tmp_path / "own.toml")
+    assert (settings.web.port, settings.dicom.port) == (1, 2)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -6,7 +6,7 @@ import pytest
 from dejascan.adapters.schema import CaseRow
 from dejascan.models.words import Answer
 from dejascan.service import decisions, pipeline
-from dejascan.service.api import Archive, Record, read_splits
+from dejascan.service.api import Archive, Record, UserError, read_splits
 from support import blob, changed, dejascan, manifest, table
 
 BODY = blob(1, (44, 44, 30))
@@ -114,3 +114,9 @@ def test_an_interrupted_audit_hides_no_leak(tmp_path, audited, monkeypatch):
     rows = [("d", "A", BODY), ("d", "B", changed(BODY, BODY.voxels[::-1]))]
     archive = Archive(audited(manifest(tmp_path, rows)))
     assert len(archive.leakage({Record("d", "A"): "train", Record("d", "B"): "test"}).leaks) == 1
+
+
+def test_records_may_be_tuples_but_not_bare_ids(out):
+    assert len(Archive(out).leakage({("d", "001"): "train", ("e", "002"): "test"}).leaks) == 1
+    with pytest.raises(UserError, match="neither a Record"):
+        Archive(out).leakage({"001": "train", "002": "test"})

@@ -253,7 +253,7 @@ def test_the_service_sweeps_on_its_schedule(service, start_orthanc, tmp_path):
 @pytest.mark.parametrize("way", WAYS[:2])
 def test_explaining_why_a_series_was_not_checked(service, start_orthanc, sweep, way):
     def explained(name):
-        return list(explain(Workspace(service.workspace), name))
+        return explain(Workspace(service.workspace), name)
 
     orthanc = start_orthanc(routes=False)
     filters = {"skip_descriptions": ["*fmri*"], "since": "2020-01-01"}
