@@ -5,13 +5,12 @@ then their bytes. Every stranger that is dismissed costs two loads, and an `.npz
 long to load.
 """
 
-import gzip
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from dejascan.models.words import Contrast
 from .errors import UnreadableError
 from .files import BROKEN_GZIP, durable
 
+_GZIP = 16 + zlib.MAX_WBITS
 _HALVED = {"frames", "bare_frames", "fine_embedding"}  # three digits are enough for these
 
 
@@ -36,12 +36,7 @@ class FingerprintStore:
         steps = preview.voxels
         for axis in (0, 1):
             steps = np.diff(steps, axis=axis, prepend=np.uint8(0))
-        self._save(
-            key,
-            "preview",
-            vars(replace(preview, voxels=steps)),
-            partial(igzip.compress, compresslevel=1),
-        )
+        self._save(key, "preview", vars(replace(preview, voxels=steps)), level=1)
 
     def preview(self, key: str) -> Preview:
         preview = Preview(**self._load(key, "preview"))
@@ -62,7 +57,7 @@ class FingerprintStore:
         for prefix, keypoints in (("", features.keypoints), ("bare_", features.bare_keypoints)):
             arrays |= {prefix + name: array for name, array in vars(keypoints).items()}
         arrays |= vars(features.head) if features.head else {}
-        self._save(key, "features", arrays, partial(gzip.compress, compresslevel=0))
+        self._save(key, "features", arrays, level=0)
 
     def features(self, key: str) -> Features:
         found, head = self._load(key, "features"), None
@@ -84,14 +79,16 @@ class FingerprintStore:
     def path(self, key: str, part: str) -> Path:
         return self.folder / f"{key[:2]}/{key}.{part}.gz"
 
-    def _save(self, key: str, part: str, values: dict, compress: Callable[[bytes], bytes]) -> None:
+    def _save(self, key: str, part: str, values: dict, *, level: int) -> None:
         arrays = {n: np.asarray(v, np.float16 if n in _HALVED else None) for n, v in values.items()}
         layout = json.dumps([(name, a.dtype.str, a.shape) for name, a in arrays.items()])
         content = b"".join(
             [layout.encode(), b"\n", *(array.tobytes() for array in arrays.values())]
         )
+        # Noisy voxels repeat only in runs, and such coding is a twentieth smaller than ISA-L's.
+        packer = zlib.compressobj(level, wbits=_GZIP, memLevel=9, strategy=zlib.Z_RLE)
         with durable(self.path(key, part)) as file:
-            file.write(compress(content))
+            file.write(packer.compress(content) + packer.flush())
 
     def _load(self, key: str, part: str) -> dict:
         try:

@@ -115,7 +115,7 @@ def _peaks(response: Tensor, shapes: Tensor, most: int) -> tuple[Tensor, Tensor]
 
 
 def _gradients(batch: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Windowed gradients (n, m, size³, 3) on patches whose steps are the columns of `axes`.
+    """Windowed gradients (n, m, 3, size³) on patches whose steps are the columns of `axes`.
 
     Also gives the places of the gradients (size³, 3), from -1 to 1 across the patch.
     """
@@ -128,9 +128,9 @@ def _gradients(batch: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple
         _pair_sums(along_x, 4).diff(dim=3),
         _pair_sums(along_x, 3).diff(dim=4),
     )
-    gradients = torch.stack(parts, 2).flatten(3).mT
+    gradients = torch.stack(parts, 2).flatten(3)
     places = batch.tensor(np.indices((size,) * 3).reshape(3, -1).T * 2 + 1 - size) / size
-    radius = places.square().sum(1, keepdim=True)
+    radius = places.square().sum(1)
     return gradients * (torch.exp(-radius) * (radius < 1.3)), places
 
 
@@ -146,8 +146,8 @@ def _frames(batch: Grid, positions: Tensor, scales: Tensor) -> tuple[Tensor, Ten
     """
     axes = scales[..., None, None] * batch.tensor(np.eye(3))
     gradients, _ = _gradients(batch, positions, axes, 6)
-    moments, frames = torch.linalg.eigh(gradients.mT @ gradients)
-    uphill = gradients.sum(-2, keepdim=True) @ frames
+    moments, frames = torch.linalg.eigh(gradients @ gradients.mT)
+    uphill = gradients.sum(-1)[..., None, :] @ frames
     roundness = 27 * moments.prod(-1) / moments.sum(-1).clamp(min=1e-9) ** 3
     return frames * torch.where(uphill < 0, -1, 1), roundness
 
@@ -158,6 +158,6 @@ def _descriptors(batch: Grid, positions: Tensor, scales: Tensor, frames: Tensor)
     gradients, places = _gradients(batch, positions, axes, PATCH)
     corners = batch.tensor(_CORNERS)
     cells = (0.5 + 2 * places[:, None] * corners).clamp(0, 1).prod(2)
-    strength = gradients.norm(dim=-1, keepdim=True)
-    directions = (gradients @ corners.T - strength * 0.8).clamp_(min=0)
-    return (cells.T @ directions).flatten(2).argsort(stable=True).argsort().byte()
+    strength = gradients.square().sum(-2, keepdim=True).sqrt_()
+    directions = (corners @ gradients).sub_(strength, alpha=0.8).clamp_(min=0)
+    return (directions @ cells).mT.flatten(2).argsort(stable=True).argsort().byte()

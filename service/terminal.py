@@ -74,6 +74,4 @@ def show_summary(summary: "Summary") -> None:
     say(f"Cases:  {counted(summary.cases)}")
     say(f"Report: {summary.folder / 'index.html'}")
     if summary.cases:
-        say(
-            "To decide the cases, add a reviewer with `dejascan user add`, and run `dejascan serve`."
-        )
+        say("To decide the cases, run `dejascan serve`, and log in after `dejascan user add`.")

@@ -128,7 +128,7 @@ def forget(
         bool, typer.Option("--allow-again", help="Take this record in again.")
     ] = False,
 ) -> None:
-    """Remove a record for good. All that was derived from it goes, and it is refused from now on."""
+    """Remove a record for good. What was derived from it goes too, and it stays refused."""
     from dejascan.models.words import Record
 
     from ..cases import gather_cases
