@@ -19,7 +19,7 @@ from dejascan.service.progress import silently
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, save_series
 
-from .common import DEJASCAN, print_table, run, save, scanner_sized_head, seconds
+from .common import DEJASCAN, print_table, read_rows, run, save, scanner_sized_head, seconds
 
 HEADS, SERIES, SMALL = 100, 20, 2000
 ONE_CORE = ("taskset", "-c", min(os.sched_getaffinity(0)))
@@ -44,6 +44,8 @@ def main(scratch: Path) -> None:
         if number < SERIES:
             save_series(dicom_series(head, str(number)), scratch / "dicom" / str(number))
     print_table(("Work", "Seconds"), [*_audits(scratch), *_ants(data), *_coordinator(scratch)])
+    pairs = len(read_rows(scratch / "one" / "report" / "pairs.csv"))
+    print(f"False flags among these {HEADS} strangers: {pairs}")
     size = sum(path.stat().st_size for path in (scratch / "one").rglob("*") if path.is_file())
     print(f"Workspace: {size / HEADS / 1e6:.2f} MB a scan")
 

@@ -5,7 +5,7 @@ import torch
 
 from .folds import compare_folds
 from .side import Side
-from .verification import verify
+from .verification import match
 from .words import Kind, Route, Verdict
 
 LEAST_SHARE = 0.5
@@ -23,7 +23,7 @@ def tell_apart(a: Side, b: Side) -> Verdict | None:
     if (
         agreement > MOST_FOLD_AGREEMENT
         or folds.share < LEAST_SHARE
-        or verify(a, b, [Route.KEYPOINTS])
+        or match(a, b, [Route.KEYPOINTS])
     ):
         return None
     evidence = (

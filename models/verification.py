@@ -44,12 +44,22 @@ LEAST_SHARE = 0.2
 LEAST_VOXELS = 8000  # for a person; a copy also has its noise to show
 
 
-@torch.inference_mode()
 def verify(a: Side, b: Side, routes: Collection[Route]) -> Verdict | None:
     """None unless the two show one acquisition, person or object."""
+    # Two very typical heads can agree in keypoints and overlay by what all heads share. Their
+    # folds are measured without that, so where both are well measured, those have the last word.
+    heads = [head for head in (a.features.head, b.features.head) if head and head.well_measured]
+    if len(heads) == 2 and _likeness(*heads) < SAME_CONTRAST_COSINE:
+        routes = set(routes) - {Route.KEYPOINTS}
+    return match(a, b, routes)
+
+
+@torch.inference_mode()
+def match(a: Side, b: Side, routes: Collection[Route]) -> Verdict | None:
+    """Tries each start that the routes give."""
     # Registration takes its millimetres from the first scan, so that must be the one with a header.
     if _is_bare(a) and not _is_bare(b):
-        verdict = verify(b, a, routes)
+        verdict = match(b, a, routes)
         return verdict and verdict.reversed()
     for start, same_folds in _starts(a, b, routes):
         found = overlay(a.image, b.image, start, 0 if same_folds else LEAST_ROUGH)

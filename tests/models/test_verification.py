@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from benchmarks import alterations
 from dejascan.adapters.nifti import read_nifti
+from dejascan.models import verification
 from dejascan.models.difference import tell_apart
 from dejascan.models.verification import verify
 from dejascan.models.volume import Volume
@@ -181,3 +182,12 @@ def test_two_people_are_never_shown_mirrored():
     mirror = changed(head(2), head(2).voxels[::-1])  # one of the two is more alike when mirrored
     for other in (head(2), mirror):
         assert np.linalg.det(tell_apart(side(head(1)), side(other)).transform) > 0
+
+
+def test_what_typical_heads_share_makes_no_match(monkeypatch):
+    """Synthetic heads are all one average head but for their folds, and so nearly overlay."""
+    monkeypatch.setattr(verification, "LEAST_VOTES_AGAINST_FOLDS", 4)
+    monkeypatch.setattr(verification, "LEAST_CORRELATION", {2.0: 0.4})
+    assert verification.match(measured(1), measured(2), [Route.KEYPOINTS])
+    assert verify(measured(1), measured(2), [Route.KEYPOINTS]) is None
+    assert verify(measured(1), side(head(1, 1)), [Route.KEYPOINTS]).kind is Kind.SAME_PERSON
