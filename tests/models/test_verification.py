@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage
 
 from benchmarks import alterations
+from benchmarks.common import scanner_sized_head
 from dejascan.adapters.nifti import read_nifti
 from dejascan.models import verification
 from dejascan.models.difference import tell_apart
@@ -184,10 +185,9 @@ def test_two_people_are_never_shown_mirrored():
         assert np.linalg.det(tell_apart(side(head(1)), side(other)).transform) > 0
 
 
-def test_what_typical_heads_share_makes_no_match(monkeypatch):
+def test_what_typical_heads_share_makes_no_match():
     """Synthetic heads are all one average head but for their folds, and so nearly overlay."""
-    monkeypatch.setattr(verification, "LEAST_VOTES_AGAINST_FOLDS", 4)
-    monkeypatch.setattr(verification, "LEAST_CORRELATION", {2.0: 0.4})
-    assert verification.match(measured(1), measured(2), [Route.KEYPOINTS])
-    assert verify(measured(1), measured(2), [Route.KEYPOINTS]) is None
+    a, b = (side(scanner_sized_head(person)) for person in (21, 29))
+    assert verification.match(a, b, [Route.KEYPOINTS])
+    assert verify(a, b, [Route.KEYPOINTS]) is None
     assert verify(measured(1), side(head(1, 1)), [Route.KEYPOINTS]).kind is Kind.SAME_PERSON
