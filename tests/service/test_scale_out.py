@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -141,9 +141,11 @@ def test_dask_with_a_worker_killed_on_the_way(archive, tmp_path):
 def slurm(tmp_path_factory):
     """The environment of a cluster of one node, which offers more than this machine has."""
     folder, host = tmp_path_factory.mktemp("slurm"), socket.gethostname().partition(".")[0]
-    if not socket.gethostbyname(host).startswith("127."):
+    address, user = "", getpass.getuser()
+    with suppress(socket.gaierror):
+        address = socket.gethostbyname(host)
+    if not address.startswith("127."):
         pytest.skip("SLURM listens on the host name's address, and here that is not loopback")
-    address, user = socket.gethostbyname(host), getpass.getuser()
     settings = f"""
         ClusterName=test SlurmctldHost={host}({address}) SlurmUser={user} SlurmdUser={user}
         SlurmctldPort={free_port()} SlurmdPort={free_port()} AuthType=auth/none CredType=cred/none
