@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import compress
 
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
@@ -73,8 +74,7 @@ def _of_source(db: Session, source: SourceRow) -> Iterator[str]:
             " ".join(filter(None, (f"scan {scan.id}", scan.facts.get("description")))),
             "waits to be checked" if scan.status is Status.PENDING else scan.status,
             scan.reason,
-            any(got)
-            and "checks: " + " ".join(n for n, had in zip(CHECKS, got, strict=True) if had),
+            any(got) and "checks: " + " ".join(compress(CHECKS, got)),
             cases and "cases: " + " ".join(map(str, cases)),
         ]
         yield f"{whose}: {'; '.join(str(word) for word in words if word)}"

@@ -45,15 +45,14 @@ def read_sources(
             else:
                 db.commit()
                 yield source, _reader(workspace, source)
+        db.commit()  # no write lock is held while waiting for workers
 
-    for source, scans in run_each(workers, jobs()):
-        rows = _store(
-            workspace, db, source, [not_read(scans)] if isinstance(scans, Exception) else scans
-        )
+    for source, result in run_each(workers, jobs()):
+        scans = [not_read(result)] if isinstance(result, Exception) else result
+        rows = _store(workspace, db, source, scans)
         db.commit()
         progress("Reading", next(done), len(ids))
         yield from (f.key for row in rows if (f := row.fingerprint) and f.work is Work.WAITING)
-    db.commit()
 
 
 def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadScan]]:
