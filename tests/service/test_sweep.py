@@ -12,7 +12,7 @@ from dejascan.service.progress import silently
 from dejascan.service.reports import write_reports
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded, save_series
-from demo.servers import send, wait_for
+from demo.servers import wait_for
 from support import blob, dejascan, flagged, manifest, table, texts
 
 WAYS = ["dicomweb", "get", "move"]
@@ -226,7 +226,7 @@ def test_routed_and_swept_and_audited_is_one_scan(service, start_orthanc, tmp_pa
         folder_share={"path": save_series(instances, tmp_path / "share")},
     )
     service.start()
-    send(instances, orthanc.dicom_port)
+    upload(orthanc, instances)  # `send` may pause midway, and half a series be routed
     wait_for(lambda: service.gauge('scans{status="checked"}'))
     assert "Fetched 0 series" in dejascan("sweep", "-w", service.workspace).stdout
     rows = table(service.workspace, "scans")
