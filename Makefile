@@ -41,12 +41,12 @@ bench: install
 # Needs DEJASCAN_TEST_DATA. nilearn's wheel holds the MNI152 brain that fitting starts from.
 template: install
 	$(BIN)/pip install -q --no-deps --upgrade --target build/nilearn nilearn
-	$(BIN)/python -m dejascan.service.fitting "$(DEJASCAN_TEST_DATA)/volumes.csv" \
+	$(BIN)/python -m dejascan.service.learning.build_assets "$(DEJASCAN_TEST_DATA)/volumes.csv" \
 		build/nilearn/nilearn/datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz \
 		models/assets
 
 migration: install
-	$(BIN)/python -m dejascan.adapters.migrations adapters/migrations "$(NAME)"
+	$(BIN)/python -m dejascan.adapters.db.migrations adapters/db/migrations "$(NAME)"
 
 constraints: install
 	$(BIN)/pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//' > constraints.txt

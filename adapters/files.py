@@ -1,6 +1,8 @@
 """Writes that survive a crash whole or not at all."""
 
 import gzip
+import hashlib
+import json
 import os
 import zlib
 from collections.abc import Iterator
@@ -51,3 +53,7 @@ def sync_folder(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def short_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]

@@ -23,16 +23,19 @@ import numpy as np
 import psutil
 from sqlalchemy import delete, select
 
-from dejascan.adapters.folders import Patterns
-from dejascan.adapters.keypoint_index import NEIGHBOURS
-from dejascan.adapters.nifti import read_nifti
-from dejascan.adapters.schema import PairRow, VectorsRow
-from dejascan.service import check, cli
+from dejascan.adapters.db.schema import PairRow, VectorsRow
+from dejascan.adapters.formats.folders import Patterns
+from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.search.keypoints import NEIGHBOURS
+from dejascan.service import cli
 from dejascan.service.audit import queue_paths
-from dejascan.service.indexing import INDEXED_KEYPOINTS, LiveIndex
+from dejascan.service.check import run as check
+from dejascan.service.check.index import LiveIndex
 from dejascan.service.pipeline import Pipeline
-from dejascan.service.progress import silently
-from dejascan.service.scans import load_pairs, load_scans
+from dejascan.service.store.fingerprints import INDEXED_KEYPOINTS
+from dejascan.service.store.pairs import load_pairs
+from dejascan.service.store.scans import load_scans
+from dejascan.service.workers.progress import silently
 from dejascan.service.workspace import Workspace
 from demo.heads import synthetic_head
 

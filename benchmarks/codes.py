@@ -6,11 +6,11 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-from dejascan.adapters.code_index import CodeIndex, code_centres
-from dejascan.adapters.index import MOST_NEIGHBOURS
-from dejascan.models.copy_code import MOST_DIFFERING_BITS
-from dejascan.service.check import BATCH
-from dejascan.service.indexing import SAMPLED_EVERY
+from dejascan.adapters.search.codes import CodeIndex, code_centres
+from dejascan.adapters.search.index import MOST_NEIGHBOURS
+from dejascan.models.features.copy_code import MOST_DIFFERING_BITS
+from dejascan.service.check.index import SAMPLED_EVERY
+from dejascan.service.check.run import BATCH
 
 from .common import print_table, seconds
 from .generated_codes import generate_codes

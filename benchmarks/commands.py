@@ -12,10 +12,10 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from dejascan.adapters.folders import Patterns
+from dejascan.adapters.formats.folders import Patterns
 from dejascan.models.volume import Volume
 from dejascan.service.audit import audit
-from dejascan.service.progress import silently
+from dejascan.service.workers.progress import silently
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, save_series
 

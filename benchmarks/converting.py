@@ -7,9 +7,9 @@ from pathlib import Path
 import nibabel as nib
 import pydicom
 
-from dejascan.adapters.dicom_frames import read_frames, read_texts
-from dejascan.adapters.dicom_stacks import build_stacks
-from dejascan.adapters.nifti import Sidecar, Slice, write_nifti
+from dejascan.adapters.dicom.frames import read_frames, read_texts
+from dejascan.adapters.dicom.volumes import build_stacks
+from dejascan.adapters.formats.nifti import Sidecar, Slice, write_nifti
 from demo.series import dicom_series, save_series
 
 from .common import cpu_seconds, print_table, real_data, run, scanner_sized_head, system_program

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dejascan.adapters.nifti import read_nifti
+from dejascan.adapters.formats.nifti import read_nifti
 
 from .alterations import rescan
 from .common import DEJASCAN, print_table, read_rows, real_volumes, run, save, seconds

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from dejascan.adapters.nifti import read_nifti
-from dejascan.models.copy_code import CODE_BITS, MOST_DIFFERING_BITS, SIDE
-from dejascan.models.grid import Grid
+from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.models.features.copy_code import CODE_BITS, MOST_DIFFERING_BITS, SIDE
+from dejascan.models.imaging.grid import Grid
 
 from .common import real_volumes
 

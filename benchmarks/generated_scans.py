@@ -13,12 +13,12 @@ import faiss
 import numpy as np
 from sqlalchemy import func, insert, select, update
 
-from dejascan.adapters.database import in_parts
-from dejascan.adapters.schema import FingerprintRow, ScanRow, SourceRow, VectorsRow, Work
+from dejascan.adapters.db.engine import in_parts
+from dejascan.adapters.db.schema import FingerprintRow, ScanRow, SourceRow, VectorsRow, Work
 from dejascan.models.fingerprint import DESCRIPTOR_SIZE, EMBEDDING_SIZE
-from dejascan.models.words import Status
-from dejascan.service.indexing import INDEXED_KEYPOINTS
-from dejascan.service.scans import Scan
+from dejascan.models.types import Status
+from dejascan.service.store.fingerprints import INDEXED_KEYPOINTS
+from dejascan.service.store.scans import Scan
 from dejascan.service.workspace import Workspace
 
 from .generated_codes import generate_codes

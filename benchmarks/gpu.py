@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from models.copy_code import copy_code
-from models.digests import digest
+from models.features.copy_code import copy_code
+from models.features.digests import digest
+from models.features.extract import measure
 from models.fingerprint import GPU_BATCH, Preview
-from models.measure import measure
-from models.preview import make_preview
-from models.template import shipped_template
+from models.head.template import shipped_template
+from models.imaging.preview import make_preview
 from models.volume import Volume
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 from sqlalchemy import insert, select
 
-from dejascan.adapters.database import CASES_STALE, set_fact
-from dejascan.adapters.schema import PairRow, RecordRow, ScanRow, SourceRow
-from dejascan.service.cases import gather_cases
+from dejascan.adapters.db.engine import CASES_STALE, set_fact
+from dejascan.adapters.db.schema import PairRow, RecordRow, ScanRow, SourceRow
+from dejascan.service.cases.gather import gather_cases
 from dejascan.service.workspace import Workspace
 from demo.heads import synthetic_head
 from demo.servers import Dejascan

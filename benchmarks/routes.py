@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import select
 
-from dejascan.adapters.nifti import read_nifti
-from dejascan.adapters.schema import FingerprintRow, ScanRow, SourceRow
-from dejascan.models.copy_code import MOST_DIFFERING_BITS
-from dejascan.models.words import Kind, Route
-from dejascan.service.matching import compare
-from dejascan.service.scans import load_pairs
+from dejascan.adapters.db.schema import FingerprintRow, ScanRow, SourceRow
+from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.models.features.copy_code import MOST_DIFFERING_BITS
+from dejascan.models.types import Kind, Route
+from dejascan.service.store.pairs import load_pairs
+from dejascan.service.workers.verify import compare
 from dejascan.service.workspace import Workspace
 
 from . import alterations

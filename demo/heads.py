@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from dejascan.models.grid import Grid
-from dejascan.models.template import shipped_template
+from dejascan.models.head.template import shipped_template
+from dejascan.models.imaging.grid import Grid
 from dejascan.models.volume import Volume
 
 SHAPE = (92, 112, 88)

@@ -8,7 +8,7 @@ import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
-from dejascan.adapters.dicom_header import dataset_of
+from dejascan.adapters.dicom.header import dataset_of
 from dejascan.models.volume import Volume
 
 

@@ -17,8 +17,8 @@ import pydicom
 import requests
 from pynetdicom import AE, build_context, evt
 
-from dejascan.adapters.listener import Listener
-from dejascan.adapters.pacs_dimse import no_delay
+from dejascan.adapters.network.dimse_client import no_delay
+from dejascan.adapters.network.scp import Listener
 
 ORTHANC_FILES = Path(__file__).parents[1] / "orthanc"
 DICOMWEB_PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .words import Contrast
+from .types import Contrast
 
 # Raise when a change to the template or to any measure makes old fingerprints incomparable.
 METHOD_VERSION = 1

@@ -9,12 +9,12 @@ from typing import Any
 
 from sqlalchemy import select
 
+from dejascan.adapters.db.schema import RecordRow, ScanRow, SourceRow, Work
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.schema import RecordRow, ScanRow, SourceRow, Work
-from dejascan.adapters.tables import read_table
-from dejascan.models.words import Record, Status
+from dejascan.adapters.formats.csv_files import read_table
+from dejascan.models.types import Record, Status
 
-from .groups import Group, Linkage
+from .cases.groups import Group, Linkage
 from .workspace import Workspace
 
 __all__ = ["Archive", "Group", "Leak", "Leakage", "Record", "UserError", "read_splits"]

@@ -12,21 +12,21 @@ from filelock import Timeout
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.database import CASES_STALE, fact
-from dejascan.adapters.index import use_threads
-from dejascan.adapters.schema import Format, ScanRow, SourceRow, Work
-from dejascan.models.words import Status
+from dejascan.adapters.db.engine import CASES_STALE, fact
+from dejascan.adapters.db.schema import ScanRow, SourceRow, Work
+from dejascan.adapters.search.index import use_threads
+from dejascan.models.types import Format, Status
 
-from .cases import gather_cases
-from .check import check_scans
-from .compute import Compute
-from .housekeeping import tidy
-from .indexing import LiveIndex
-from .ingest import WAITING_SOURCES, read_sources, remove_gone
-from .measuring import Measuring, requeue_outdated
-from .outbox import plan_reports
-from .progress import Progress, silently
-from .sources import register_received
+from .admin.retention import tidy
+from .cases.gather import gather_cases
+from .check.index import LiveIndex
+from .check.run import check_scans
+from .fingerprint.measure import Measuring, requeue_outdated
+from .fingerprint.read import WAITING_SOURCES, read_sources, remove_gone
+from .sr.plan import plan_reports
+from .store.sources import register_received
+from .workers.pool import Compute
+from .workers.progress import Progress, silently
 from .workspace import Workspace
 
 

@@ -9,7 +9,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
-from .cron import cron_trigger
+from .config.cron import cron_trigger
 
 log = logging.getLogger(__name__)
 

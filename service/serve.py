@@ -10,14 +10,14 @@ from filelock import FileLock, Timeout
 
 from dejascan.adapters.errors import UserError
 
+from .admin.notify import send_digest
 from .audit import queue_folder
-from .connections import connect
-from .delivery import deliver
-from .digest import send_digest
-from .intake import Intake, ListenerProcess
+from .config.clients import connect
+from .intake.receive import Intake, ListenerProcess
+from .intake.sweep import Sweep
 from .pipeline import Pipeline
 from .schedule import Schedule
-from .sweep import Sweep
+from .sr.send import deliver
 from .web.server import start_web
 from .workspace import Workspace
 

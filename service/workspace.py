@@ -8,15 +8,15 @@ from filelock import FileLock
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.database import fact, open_database, set_fact
+from dejascan.adapters.db.engine import fact, open_database, set_fact
+from dejascan.adapters.db.schema import RunRow
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.fingerprint_store import FingerprintStore
-from dejascan.adapters.forgotten import Forgotten
-from dejascan.adapters.schema import RunRow
-from dejascan.adapters.spool import Spool
+from dejascan.adapters.storage.fingerprints import FingerprintStore
+from dejascan.adapters.storage.forgotten import Forgotten
+from dejascan.adapters.storage.spool import Spool
 
-from .config_file import load_settings
-from .encoders import Method, method_of
+from .config.file import load_settings
+from .config.method import Method, method_of
 
 CONFIG_NAME = "dejascan.toml"
 DATABASE_NAME = "dejascan.sqlite"
@@ -49,7 +49,7 @@ class Workspace:
                         set_fact(db, "id", secrets.token_hex(16))
                         set_fact(db, "secret", secrets.token_hex(32))
                         db.commit()
-                    self.id = fact(db, "id")
+                    self.id, self.secret = fact(db, "id"), fact(db, "secret")
         except OSError as error:
             raise UserError(f"{folder} cannot be used as a workspace: {error.strerror}.") from error
         except DatabaseError as error:

@@ -1,4 +1,6 @@
 import os
+import shutil
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -6,13 +8,15 @@ import pytest
 import torch
 from hypothesis import settings
 
-from dejascan.adapters.folders import Patterns
-from dejascan.service import compute
+from dejascan.adapters.formats.folders import Patterns
 from dejascan.service.audit import audit
-from dejascan.service.progress import silently
+from dejascan.service.fingerprint import read as ingest
+from dejascan.service.workers import pool as compute
+from dejascan.service.workers import read as reading
+from dejascan.service.workers.progress import silently
 from dejascan.service.workspace import Workspace
-from demo.servers import Dejascan, Orthanc, Receiver, orthanc_program
-from support import lacking
+from demo.servers import Dejascan, Orthanc, Receiver, free_port, orthanc_program
+from support import lacking, run
 
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -74,3 +78,50 @@ def receiver():
     made.start()
     yield made
     made.stop()
+
+
+@pytest.fixture
+def postgresql():
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None) or lacking(
+        "install postgresql"
+    )
+    user, port = "postgres" if os.geteuid() == 0 else None, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        as_owner = {"user": user, "cwd": folder}
+        run(
+            programs / "initdb",
+            "-D",
+            "data",
+            "-U",
+            "test",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--no-sync",
+            **as_owner,
+        )
+        control = [programs / "pg_ctl", "-D", "data", "-l", "log", "-w"]
+        run(*control, "-o", f"-p {port} -h 127.0.0.1 -k {folder}", "start", **as_owner)
+        yield f"postgresql+psycopg://test@127.0.0.1:{port}/postgres"
+        run(*control, "-m", "immediate", "stop", **as_owner)
+
+
+@pytest.fixture
+def stow_token(monkeypatch):
+    monkeypatch.setenv("DEJASCAN_WEB__STOW_TOKENS__ROUTER", "secret-token")
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The names of the NIfTI files that were read."""
+    names = []
+
+    def counted(path, store):
+        names.append(path.name)
+        return reading.read_nifti_source(path, store)
+
+    monkeypatch.setattr(ingest, "read_nifti_source", counted)
+    return names

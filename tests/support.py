@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -13,11 +14,20 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from dejascan.models.measure import measure
-from dejascan.models.preview import make_preview
-from dejascan.models.side import Side
+from dejascan.adapters.db.schema import CaseRow
+from dejascan.models.features.extract import measure
+from dejascan.models.head.encoder import Shape
+from dejascan.models.imaging.preview import make_preview
+from dejascan.models.training import encoder as fit_encoder
+from dejascan.models.verify.loaded_scan import Side
 from dejascan.models.volume import Volume
+from dejascan.service.cases import decisions
+from dejascan.service.intake.receive import Intake
+from dejascan.service.pipeline import Pipeline
+from dejascan.service.reports.tables import write_reports
+from dejascan.service.workspace import Workspace
 from demo.heads import synthetic_head
+from demo.series import encoded
 
 ROOT = Path(__file__).parents[1]
 PASSWORD = "correct horse battery"
@@ -100,3 +110,49 @@ def assert_valid_sr(path):
     assert "ComprehensiveSR" in verdict.stderr
     assert [line for line in verdict.stderr.splitlines() if line.startswith("Error")] == []
     assert "Duplicate and identity check" in run(program("dsrdump", "dcmtk"), path).stdout
+
+
+@cache
+def measured(person, visit=0):
+    return side(head(person, visit))
+
+
+BODY = blob(1, (44, 44, 30))
+
+
+def by_name(workspace):
+    return {row["scan"].rpartition("/")[2]: row for row in table(workspace, "scans")}
+
+
+def case_of(out, *subjects):
+    cases = {}
+    for row in table(out, "cases"):
+        cases.setdefault(int(row["case"]), set()).add(row["subject"])
+    return next(number for number, members in cases.items() if members == set(subjects))
+
+
+def decide(workspace, number, answer):
+    with workspace.db() as db:
+        case = db.get(CaseRow, number)
+        decisions.decide(db, case, case.revision, answer, "reviewer", "")
+
+
+TINY = fit_encoder.Preset(Shape(2.0, 4, 1), 3, 4, 4e-3)
+
+
+def configured(workspace, text=""):
+    (workspace.folder / "dejascan.toml").write_text(f"[dicom]\nquiet_seconds = 0\n{text}")
+    return Workspace(workspace.folder)
+
+
+def receive(here, instances):
+    for instance in instances:
+        Intake(here.settings, here.spool, here.forgotten).receive(encoded(instance), "SCANNER")
+
+
+def turn(here):
+    with closing(Pipeline(here)) as pipeline:
+        pipeline.take_received()
+        pipeline.finish()
+    write_reports(here)
+    return table(here.folder, "scans")

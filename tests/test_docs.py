@@ -8,8 +8,10 @@ from pathlib import Path
 
 from pydicom.pixels import get_decoder
 
-from dejascan.adapters import listener, pacs_dimse, sr
-from dejascan.service.config_file import help_of, load_settings, sections
+from dejascan.adapters.dicom import sr
+from dejascan.adapters.network import dimse_client as pacs_dimse
+from dejascan.adapters.network import scp as listener
+from dejascan.service.config.file import help_of, load_settings, sections
 from dejascan.service.web import json_api
 from demo.servers import free_port
 from support import ROOT, blob, run, save

@@ -7,7 +7,7 @@ import sysconfig
 
 import pytest
 
-from dejascan.service.config_file import load_settings
+from dejascan.service.config.file import load_settings
 from demo.servers import orthanc_program
 from support import ROOT, flagged, head, lacking, manifest, program, run
 

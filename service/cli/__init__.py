@@ -10,7 +10,7 @@ import typer
 
 from dejascan.adapters.errors import UserError
 
-from . import checking, learning, operating, research, users
+from . import admin, learning, research, run, users
 
 app = typer.Typer(
     help="Finds one scan stored twice, one person under two IDs, and two people under one ID.",
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (checking, research, learning, operating):
+for part in (run, research, learning, admin):
     app.add_typer(part.commands)
 app.add_typer(users.commands, name="user")
 
@@ -39,7 +39,7 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
-    from ..terminal import printable
+    from .terminal import printable
 
     print(f"dejascan: {printable(message)}", file=sys.stderr)
     sys.exit(2)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from ..terminal import counted, progress_bars, say, show_table
 from .options import Config, Folder, Sources, opened
+from .terminal import counted, progress_bars, say, show_table
 
 commands = typer.Typer()
 
@@ -35,17 +35,20 @@ def evaluate(
     ] = None,
 ) -> None:
     """Audit, then measure matching. Each record is taken for one person."""
-    from dejascan.adapters.folders import Patterns
+    from dejascan.adapters.formats.folders import Patterns
 
-    from .. import audit, discovery, encoders, evaluate, evaluation_report
+    from .. import audit
+    from ..config import method
+    from ..intake import folders
+    from ..learning import evaluate, evaluation_report
     from ..pipeline import Pipeline
 
-    discovery.check_audit_paths(sources)
+    folders.check_audit_paths(sources)
     known = evaluate.read_known_pairs(known_pairs) if known_pairs else []
     here = opened(workspace, config, create=True)
     scored = list(dict.fromkeys(filter(None, [here.settings.check.encoder, *(encoder or ())])))
     for path in scored:
-        encoders.encoder_gate(path)
+        method.encoder_gate(path)
     with progress_bars() as progress, closing(Pipeline(here, progress)) as pipeline:
         audit.queue_paths(here, pipeline, sources, Patterns(), progress)
         pipeline.finish()
@@ -68,11 +71,13 @@ def train(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Audit, then train HAPPEN's encoder on the T1 heads. An interrupted run resumes."""
-    from dejascan.adapters.folders import Patterns
+    from dejascan.adapters.formats.folders import Patterns
 
-    from .. import audit, discovery, train
+    from .. import audit
+    from ..intake import folders
+    from ..learning import train
 
-    discovery.check_audit_paths(sources)
+    folders.check_audit_paths(sources)
     here = opened(workspace, config, create=True)
     with progress_bars() as progress:
         audit.audit(here, sources, Patterns(), progress)

@@ -33,7 +33,7 @@ Scheduler = Annotated[
 def opened(
     folder: Path, config: Path | None, *, create: bool = False, scheduler: str | None = None
 ) -> "Workspace":
-    from ..logs import start_logging
+    from ..config.logs import start_logging
     from ..workspace import Workspace
 
     start_logging()

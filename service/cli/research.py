@@ -8,11 +8,11 @@ import typer
 
 from dejascan.adapters.errors import UserError
 
-from ..terminal import counted, say
 from .options import Config, Folder, opened
+from .terminal import counted, say
 
 if TYPE_CHECKING:
-    from dejascan.models.words import Record
+    from dejascan.models.types import Record
 
 commands = typer.Typer()
 
@@ -71,7 +71,7 @@ def split(
     """Write leak-free splits or folds. Relatives stay together too."""
     from collections import Counter
 
-    from dejascan.adapters.tables import read_table, write_table
+    from dejascan.adapters.formats.csv_files import read_table, write_table
 
     from ..api import Archive, Record
 
@@ -105,8 +105,8 @@ def links(
     ] = False,
 ) -> None:
     """Import links that the site already knows. They raise no case."""
-    from ..cases import gather_cases
-    from ..links import import_links
+    from ..cases.gather import gather_cases
+    from ..cases.known_links import import_links
 
     here = opened(workspace, config, create=True)
     count, unseen = import_links(here, table, replace=replace)
@@ -124,7 +124,7 @@ def export_codes(
     dataset: Annotated[list[str] | None, typer.Option(help="Only this dataset.")] = None,
 ) -> None:
     """Write codes for another site. They hold no images or IDs."""
-    from .. import exchange
+    from ..reports import exchange
 
     count = exchange.export_codes(opened(workspace, config), out, dataset or ())
     say(f"Wrote {count:,} scans to {out}.")
@@ -137,7 +137,7 @@ def check_codes(
     config: Config = None,
 ) -> None:
     """Check this workspace's scans against another site's codes."""
-    from .. import exchange
+    from ..reports import exchange
 
     here = opened(workspace, config)
     found = exchange.check_codes(here, codes, out := here.folder / "report" / "matches.csv")
@@ -155,7 +155,7 @@ def profile(
     handling: Annotated[str, typer.Option(help="What was done about duplicates.")] = "",
 ) -> None:
     """Print a dataset's provenance profile as JSON."""
-    from ..provenance import provenance_profile
+    from ..reports.provenance import provenance_profile
 
     print(
         json.dumps(

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ..terminal import say
 from .options import Config, Folder, opened
+from .terminal import say
 
 commands = typer.Typer(help="Manage who may log in.", no_args_is_help=True)
 
@@ -27,7 +27,7 @@ def add(
     ] = False,
 ) -> None:
     """Add a user, or replace one's password and grants. The password is asked for, or piped in."""
-    from ..accounts import grants_of, save_user
+    from ..review.accounts import grants_of, save_user
 
     grants, password = grants_of(viewer or (), reviewer or ()), None
     here = opened(workspace, config, create=True)
@@ -43,30 +43,27 @@ def add(
 @commands.command("list")
 def list_users(workspace: Folder, config: Config = None) -> None:
     """Show users and their grants."""
-    from sqlalchemy import select
-
-    from dejascan.adapters.schema import UserRow
+    from ..review.accounts import all_users
 
     with opened(workspace, config).db() as db:
-        for user in db.scalars(select(UserRow).order_by(UserRow.name)):
+        for user in all_users(db):
             say(f"{user.name}: " + ", ".join(f"{role} of {d}" for d, role in user.grants.items()))
 
 
 @commands.command()
 def remove(name: str, workspace: Folder, config: Config = None) -> None:
     """Remove a user with their logins and tokens. Their decisions stay."""
-    from ..accounts import known_user
+    from ..review.accounts import remove_user
 
     with opened(workspace, config).db() as db:
-        db.delete(known_user(db, name))
-        db.commit()
+        remove_user(db, name)
     say(f"Removed {name}.")
 
 
 @commands.command()
 def token(name: str, workspace: Folder, config: Config = None) -> None:
     """Print a new API token, which lasts until the user is added again or removed."""
-    from ..accounts import issue_token
+    from ..review.accounts import issue_token
 
     with opened(workspace, config).db() as db:
         say(issue_token(db, name, None))

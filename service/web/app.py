@@ -12,11 +12,12 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..decisions import ConflictError
-from ..rendering import STATIC, render
-from ..settings import Web
+from ..cases.decisions import ConflictError
+from ..config.settings import Web
+from ..review.rendering import STATIC, render
 from ..workspace import Workspace
-from . import auth, json_api, monitoring, pages, stow
+from . import json_api, login, monitoring, pages, stow
+from .dependencies import User
 
 LARGEST_BODY = 64 << 10  # but for STOW-RS
 HEADERS = {
@@ -31,12 +32,12 @@ def create_app(workspace: Workspace, problems: Callable[[], list[str]] = list) -
     """`problems` tells `/health` what is wrong with the rest of the service."""
     app = FastAPI(title="dejascan", version=version("dejascan"), openapi_url=None)
     app.state.workspace, app.state.problems = workspace, problems
-    app.state.throttle = auth.Throttle()
-    for part in (auth, pages, json_api, stow, monitoring):
+    app.state.throttle = login.Throttle()
+    for part in (login, pages, json_api, stow, monitoring):
         app.include_router(part.router)
 
     @app.get("/api/openapi.json", include_in_schema=False)
-    def schema(_: auth.User) -> dict:
+    def schema(_: User) -> dict:
         return app.openapi()
 
     app.mount("/static", StaticFiles(directory=str(STATIC), follow_symlink=True))

@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, HTTPException, Path, Query
 from pydantic import BaseModel, Field
 
-from dejascan.adapters.schema import CaseRow
-from dejascan.models.words import Answer, Kind
+from dejascan.adapters.db.schema import CaseRow
+from dejascan.models.types import Answer, Kind
 
-from .. import decisions, review
-from ..status import Overall, overall_status
-from .auth import Database, Here, User
+from ..admin.status import Overall, overall_status
+from ..cases import decisions
+from ..review import views
+from .dependencies import Database, Here, User
 
 router = APIRouter(prefix="/api")
 
@@ -23,17 +24,17 @@ def _filters(
     kind: Kind | Literal["near", ""] = "",
     dataset: str = "",
     other_dataset: str = "",
-) -> review.Filters:
-    return review.Filters(str(status), str(kind), dataset, other_dataset)
+) -> views.Filters:
+    return views.Filters(str(status), str(kind), dataset, other_dataset)
 
 
 def _case(number: Number, db: Database, user: User) -> CaseRow:
-    if case := review.visible_case(db, user, number):
+    if case := views.visible_case(db, user, number):
         return case
     raise HTTPException(404, "There is no such case in the datasets that you may see.")
 
 
-Filtered = Annotated[review.Filters, Depends(_filters)]
+Filtered = Annotated[views.Filters, Depends(_filters)]
 Case = Annotated[CaseRow, Depends(_case)]
 
 
@@ -49,7 +50,7 @@ Decidable = Annotated[CaseRow, Depends(_decidable)]
 @dataclass(frozen=True)
 class Cases:
     total: int
-    cases: list[review.CaseSummary]
+    cases: list[views.CaseSummary]
 
 
 class Undo(BaseModel):
@@ -69,30 +70,30 @@ def list_cases(
     offset: Annotated[int, Query(ge=0)] = 0,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Cases:
-    ids = review.queue(db, user, filters)
-    return Cases(len(ids), review.summaries(db, user, ids[offset : offset + limit]))
+    ids = views.queue(db, user, filters)
+    return Cases(len(ids), views.summaries(db, user, ids[offset : offset + limit]))
 
 
 @router.get("/cases/{number}")
-def get_case(db: Database, user: User, case: Case) -> review.CaseView:
-    return review.case_view(db, user, case)
+def get_case(db: Database, user: User, case: Case) -> views.CaseView:
+    return views.case_view(db, user, case)
 
 
 @router.post("/cases/{number}/decisions")
-def decide(db: Database, user: User, case: Decidable, body: Decision) -> review.CaseSummary:
+def decide(db: Database, user: User, case: Decidable, body: Decision) -> views.CaseSummary:
     decisions.decide(db, case, body.revision, body.answer, user.user, body.note)
-    return review.summary_of(case, case.members, user)
+    return views.summary_of(case, case.members, user)
 
 
 @router.post("/cases/{number}/undo")
-def undo(db: Database, user: User, case: Decidable, body: Undo) -> review.CaseSummary:
+def undo(db: Database, user: User, case: Decidable, body: Undo) -> views.CaseSummary:
     decisions.undo(db, case, body.revision, user.user)
-    return review.summary_of(case, case.members, user)
+    return views.summary_of(case, case.members, user)
 
 
 @router.get("/groups")
-def list_groups(db: Database, user: User) -> list[review.GroupView]:
-    return review.group_views(db, user)
+def list_groups(db: Database, user: User) -> list[views.GroupView]:
+    return views.group_views(db, user)
 
 
 @router.get("/status")

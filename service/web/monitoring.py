@@ -8,8 +8,8 @@ from fastapi.responses import JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from ..status import Overall, overall_status
-from .auth import Here
+from ..admin.status import Overall, overall_status
+from .dependencies import Here
 
 router = APIRouter(include_in_schema=False)
 

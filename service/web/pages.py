@@ -10,15 +10,14 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
 from dejascan.adapters.errors import UnreadableError
-from dejascan.adapters.schema import PairRow
-from dejascan.models.strangers import shipped_strangers
+from dejascan.models.verify.impostor_scores import shipped_strangers
 
-from .. import matrices, review
-from ..pictures import Shown, align_pair
-from ..rendering import render
-from ..scans import load_pairs
-from ..status import overall_status
-from .auth import Database, Here, User, csrf_token
+from ..admin.status import overall_status
+from ..review import overlaps, views
+from ..review.images import Shown, align_pair
+from ..review.rendering import render
+from ..store.pairs import pair_between
+from .dependencies import Database, Here, User, csrf_token
 from .json_api import Case, Filtered, Number
 
 PAGE_SIZE = 100
@@ -35,7 +34,7 @@ class _Frame:
     user: User
 
     def __call__(self, template: str, **values: object) -> HTMLResponse:
-        csrf = csrf_token(self.request, self.db, self.user)
+        csrf = csrf_token(self.request, self.user)
         return HTMLResponse(render(template, user=self.user.user, csrf=csrf, **values))
 
 
@@ -49,16 +48,16 @@ def home(_: User) -> RedirectResponse:
 
 @router.get("/cases")
 def queue(show: Page, filters: Filtered, page: Annotated[int, Query(ge=1)] = 1) -> HTMLResponse:
-    ids = review.queue(show.db, show.user, filters)
+    ids = views.queue(show.db, show.user, filters)
     return show(
         "queue.html",
-        cases=review.summaries(show.db, show.user, ids[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]),
+        cases=views.summaries(show.db, show.user, ids[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]),
         total=len(ids),
         page=page,
         pages=-(-len(ids) // PAGE_SIZE),
         filters=filters,
         query=_query(filters),
-        datasets=review.datasets(show.db, show.user),
+        datasets=views.datasets(show.db, show.user),
     )
 
 
@@ -67,8 +66,8 @@ def case(
     show: Page, row: Case, filters: Filtered, pair: Annotated[int, Query(ge=0)] = 0
 ) -> HTMLResponse:
     view, ids = (
-        review.case_view(show.db, show.user, row),
-        list(review.queue(show.db, show.user, filters)),
+        views.case_view(show.db, show.user, row),
+        list(views.queue(show.db, show.user, filters)),
     )
     place = ids.index(row.id) if row.id in ids else None
     others = ids if place is None else ids[place + 1 :] + ids[:place]
@@ -89,7 +88,7 @@ def volumes(
     a: Number, b: Number, workspace: Here, db: Database, user: User, sharp: bool = False
 ) -> Response:
     """Both volumes as bytes, z running fastest, with their geometry in a header."""
-    pair = next(iter(load_pairs(db, PairRow.a_id == a, PairRow.b_id == b)), None)
+    pair = pair_between(db, a, b)
     if not pair or not all(scan.key and user.sees(scan.dataset) for scan in pair.scans):
         raise HTTPException(404, "There is no such pair in the datasets that you may see.")
     try:
@@ -120,7 +119,7 @@ def _encoded(shown: Shown, sharp: bool) -> tuple[bytes, str]:
 
 @router.get("/groups")
 def groups(show: Page, page: Annotated[int, Query(ge=1)] = 1) -> HTMLResponse:
-    found = review.group_views(show.db, show.user)
+    found = views.group_views(show.db, show.user)
     listed = found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
     return show(
         "groups.html", groups=listed, total=len(found), page=page, pages=-(-len(found) // PAGE_SIZE)
@@ -128,10 +127,10 @@ def groups(show: Page, page: Annotated[int, Query(ge=1)] = 1) -> HTMLResponse:
 
 
 @router.get("/overlaps")
-def overlaps(show: Page) -> HTMLResponse:
+def overlaps_page(show: Page) -> HTMLResponse:
     found = {
-        "matrices": matrices.matrices(show.db, show.user),
-        "levels": matrices.levels(show.db, show.user),
+        "matrices": overlaps.matrices(show.db, show.user),
+        "levels": overlaps.levels(show.db, show.user),
     }
     return show("overlaps.html", **found)
 
@@ -141,5 +140,5 @@ def status(show: Page, workspace: Here) -> HTMLResponse:
     return show("status.html", status=overall_status(workspace))
 
 
-def _query(filters: review.Filters) -> str:
+def _query(filters: views.Filters) -> str:
     return urlencode({name: value for name, value in asdict(filters).items() if value})

@@ -8,7 +8,7 @@ import uvicorn
 
 from dejascan.adapters.errors import UserError
 
-from ..connections import server_tls
+from ..config.clients import server_tls
 from ..workspace import Workspace
 from .app import create_app
 

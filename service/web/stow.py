@@ -9,14 +9,14 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from dejascan.adapters.dicom_header import Header, parse_header
+from dejascan.adapters.dicom.header import Header, parse_header
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.adapters.listener import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS, store_status
-from dejascan.adapters.multipart import Parts
-from dejascan.adapters.spool import Series
+from dejascan.adapters.network.multipart import Parts
+from dejascan.adapters.network.scp import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS, store_status
+from dejascan.adapters.storage.spool import Series
 
-from ..intake import Intake
-from .auth import Here, bearer
+from ..intake.receive import Intake
+from .dependencies import Here, bearer
 
 WRITES_AT_ONCE = 8  # the disk syncs several files in the time of one
 MOST_BYTES_IN_HAND = 64 << 20

@@ -7,10 +7,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from dejascan.models import translation
-from dejascan.models.measure import measure
-from dejascan.models.preview import as_grid, make_preview
-from dejascan.models.words import Contrast
+from dejascan.models.features.extract import measure
+from dejascan.models.head import translation
+from dejascan.models.imaging.preview import as_grid, make_preview
+from dejascan.models.types import Contrast
 from support import blob, head
 
 DEVICE = "meta"  # only as a name

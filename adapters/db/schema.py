@@ -1,0 +1,377 @@
+"""The database's tables. A change here needs a migration in `migrations/versions`.
+
+Long columns come last, where SQLite need not read through them to reach the others.
+"""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Enum,
+    ForeignKey,
+    MetaData,
+    String,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from dejascan.models.types import Answer, Finding, Format, Kind, Record, Status
+
+
+def now() -> datetime:
+    """All stored times are UTC."""
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+class Work(StrEnum):
+    """Where a source or a fingerprint stands in the job table."""
+
+    WAITING = "waiting"
+    DONE = "done"
+    FAILED = "failed"
+    MOVED = "moved"  # re-filed in its PACS, and not yet fetched again
+    GONE = "gone"
+
+
+def storable(text: str) -> str:
+    """Without what databases refuse: NUL, and the bytes of file names that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "")
+
+
+class Text(TypeDecorator):
+    impl, cache_ok = String, True
+
+    def process_bind_param(self, value: str | None, dialect: object) -> str | None:
+        return value and storable(value)
+
+
+class Row(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(column_0_label)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        str: Text,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON(none_as_null=True),
+        StrEnum: Enum(
+            StrEnum, native_enum=False, length=20, values_callable=lambda kind: list(map(str, kind))
+        ),
+    }
+
+
+FEW_RECORDS = 5  # scans linked across more make one case, not one for each two records
+_NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
+
+
+class FactRow(Row):
+    """Single values about the workspace."""
+
+    __tablename__ = "facts"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+
+
+class RunRow(Row):
+    __tablename__ = "runs"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    command: Mapped[dict[str, Any]]
+    settings: Mapped[dict[str, Any]]
+    started: Mapped[datetime] = mapped_column(default=now)
+
+
+class RecordRow(Row):
+    __tablename__ = "records"
+    __table_args__ = (UniqueConstraint("dataset", "subject"), _NEVER_REUSE_IDS)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    dataset: Mapped[str]
+    subject: Mapped[str]
+
+    @property
+    def record(self) -> Record:
+        return Record(self.dataset, self.subject)
+
+
+class FolderRow(Row):
+    """An audited folder's DICOM headers, so that a second run need not open its files."""
+
+    __tablename__ = "folders"
+    path: Mapped[str] = mapped_column(primary_key=True)
+    signature: Mapped[str]
+    headers: Mapped[dict[str, Any]]
+
+
+class SourceRow(Row):
+    """One input: a file or a series. Those that wait are the jobs of the reading step."""
+
+    __tablename__ = "sources"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    origin: Mapped[str] = mapped_column(index=True)  # the audited path, or the PACS if known
+    label: Mapped[str] = mapped_column(index=True)  # the `scan` column of the reports
+    format: Mapped[Format]
+    problem: Mapped[dict[str, Any] | None]  # a status and reason, if known without reading it
+    signature: Mapped[str]  # changes when the content may have
+    record_id: Mapped[int] = mapped_column(ForeignKey("records.id"), index=True)
+    session: Mapped[str] = mapped_column(index=True)
+    work: Mapped[Work] = mapped_column(index=True)
+    whole: Mapped[bool] = mapped_column(default=True)  # false once the spool let earlier files go
+    baseline: Mapped[bool] = mapped_column(default=False)  # from a first sweep, and not released
+    files: Mapped[list[Any]] = mapped_column(deferred=True)
+
+    record: Mapped[RecordRow] = relationship()
+    scans: Mapped[list["ScanRow"]] = relationship(back_populates="source", passive_deletes="all")
+
+
+class FingerprintRow(Row):
+    """Scans with the same voxels and spacing share one."""
+
+    __tablename__ = "fingerprints"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    work: Mapped[Work] = mapped_column(index=True)
+    problem: Mapped[str] = mapped_column(default="")
+    version: Mapped[int] = mapped_column(index=True)
+    keypoints: Mapped[int] = mapped_column(default=0)
+    head_fit: Mapped[float | None]
+    well_measured: Mapped[bool] = mapped_column(default=False)
+    anatomy: Mapped[bool] = mapped_column(default=False)
+    code: Mapped[bytes] = mapped_column(deferred=True)
+
+
+class VectorsRow(Row):
+    """What the index holds of a measured fingerprint. Apart, so that counting those stays quick."""
+
+    __tablename__ = "vectors"
+    id: Mapped[int] = mapped_column(
+        ForeignKey("fingerprints.id", ondelete="CASCADE"), primary_key=True
+    )
+    embedding: Mapped[bytes | None]
+    encoded: Mapped[bytes | None]  # by a site's own encoder
+    descriptors: Mapped[bytes]
+
+
+class DivisionRow(Row):
+    """The one row with the centres of the index's cells."""
+
+    __tablename__ = "division"
+    scans: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)  # when it was made
+    code_centres: Mapped[bytes]
+    keypoint_centres: Mapped[bytes]
+
+
+class CellsRow(Row):
+    """Its descriptors' cells in that division, which spare a start the search."""
+
+    __tablename__ = "cells"
+    id: Mapped[int] = mapped_column(ForeignKey("vectors.id", ondelete="CASCADE"), primary_key=True)
+    cells: Mapped[bytes]
+
+
+class ScanRow(Row):
+    __tablename__ = "scans"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    source_id: Mapped[int] = mapped_column(ForeignKey("sources.id", ondelete="CASCADE"), index=True)
+    part: Mapped[str]
+    record_id: Mapped[int] = mapped_column(ForeignKey("records.id"), index=True)
+    session: Mapped[str]
+    status: Mapped[Status] = mapped_column(index=True)
+    reason: Mapped[str]
+    sha256: Mapped[str | None]
+    ranks: Mapped[str | None] = mapped_column(index=True)  # none for a scan that matches nothing
+    fingerprint_id: Mapped[int | None] = mapped_column(ForeignKey("fingerprints.id"), index=True)
+    repeat_of: Mapped[int | None] = mapped_column(index=True)  # the scan that this one is, again
+    derived: Mapped[bool]  # a reformat or a localizer
+    irregular: Mapped[bool]  # tilted, or unevenly spaced
+    study_uid: Mapped[str] = mapped_column(index=True)
+    series_uid: Mapped[str]
+    facts: Mapped[dict[str, Any]]  # shape, spacing, modality, date, sex, age
+    nifti: Mapped[str | None]  # within the workspace, while it is kept
+    read_at: Mapped[datetime] = mapped_column(default=now)
+    identity: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # what an SR is filed under
+    slices: Mapped[list[Any]] = mapped_column(deferred=True)  # the UID map, kept for good
+
+    source: Mapped[SourceRow] = relationship(back_populates="scans")
+    record: Mapped[RecordRow] = relationship()
+    fingerprint: Mapped[FingerprintRow | None] = relationship()
+
+
+class InstanceRow(Row):
+    """64-bit digests of a scan's SOP Instance UIDs and, where DICOM was read, of their pixels."""
+
+    __tablename__ = "instances"
+    uid: Mapped[int] = mapped_column(BigInteger, primary_key=True, autoincrement=False)
+    scan_id: Mapped[int] = mapped_column(
+        ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    pixels: Mapped[int | None] = mapped_column(BigInteger)
+
+
+class CaseRow(Row):
+    __tablename__ = "cases"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    kind: Mapped[Kind]
+    score: Mapped[float]
+    person: Mapped[bool]  # false for phantoms, templates and test patterns
+    live: Mapped[bool] = mapped_column(default=True)  # false once it has no pairs left
+    merged_into: Mapped[int | None]
+    opened: Mapped[datetime] = mapped_column(default=now)
+    answer: Mapped[Answer | None]
+    reopened: Mapped[bool] = mapped_column(default=False)  # evidence has come since the answer
+    revision: Mapped[int] = mapped_column(default=0)  # how many decisions it has had
+    answered_on: Mapped[dict[str, Any]] = mapped_column(default=dict)  # its kinds and records then
+
+    records: Mapped[list[RecordRow]] = relationship(secondary="case_records", order_by=RecordRow.id)
+
+    @property
+    def members(self) -> list[Record]:
+        return [row.record for row in self.records]
+
+    @property
+    def status(self) -> str:
+        if not self.live:
+            return "resolved"
+        return "open" if self.reopened or not self.answer else self.answer.value
+
+    @property
+    def about_patients(self) -> bool:
+        """A copy under a few IDs counts even if it looks like no anatomy, which is a guess."""
+        return self.person or (
+            self.kind is not Kind.SAME_OBJECT and len(self.records) <= FEW_RECORDS
+        )
+
+    @property
+    def rejected(self) -> bool:
+        return bool(self.answer and self.answer.rejects and not self.reopened)
+
+
+OPEN = CaseRow.live & (CaseRow.answer.is_(None) | CaseRow.reopened)
+STANDING = OPEN | (CaseRow.live & CaseRow.answer.in_((Answer.YES, Answer.MAYBE)))  # not rejected
+
+
+class CaseRecordRow(Row):
+    __tablename__ = "case_records"
+    case_id: Mapped[int] = mapped_column(
+        ForeignKey("cases.id", ondelete="CASCADE"), primary_key=True
+    )
+    record_id: Mapped[int] = mapped_column(
+        ForeignKey("records.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+
+
+class DecisionRow(Row):
+    """Never changed once written: an undo is one more decision."""
+
+    __tablename__ = "decisions"
+    case_id: Mapped[int] = mapped_column(
+        ForeignKey("cases.id", ondelete="CASCADE"), primary_key=True
+    )
+    revision: Mapped[int] = mapped_column(primary_key=True)
+    answer: Mapped[Answer | None]
+    replaced: Mapped[Answer | None]
+    undo: Mapped[bool]
+    answered_on: Mapped[dict[str, Any]]
+    reviewer: Mapped[str]
+    note: Mapped[str]
+    at: Mapped[datetime] = mapped_column(default=now)
+
+
+class LinkRow(Row):
+    """Two records that the site knows to be one person, or relatives."""
+
+    __tablename__ = "links"
+    a_id: Mapped[int] = mapped_column(
+        ForeignKey("records.id", ondelete="CASCADE"), primary_key=True
+    )
+    b_id: Mapped[int] = mapped_column(
+        ForeignKey("records.id", ondelete="CASCADE"), primary_key=True
+    )
+    same_person: Mapped[bool]
+
+    a: Mapped[RecordRow] = relationship(foreign_keys=[a_id], lazy="joined")
+    b: Mapped[RecordRow] = relationship(foreign_keys=[b_id], lazy="joined")
+
+
+class UserRow(Row):
+    __tablename__ = "users"
+    name: Mapped[str] = mapped_column(primary_key=True)
+    password: Mapped[str | None]  # a salted scrypt digest
+    grants: Mapped[dict[str, Any]]  # roles by dataset, with "*" for all
+
+
+class TokenRow(Row):
+    """The digest of a login's cookie, or of an API token."""
+
+    __tablename__ = "tokens"
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    user: Mapped[str] = mapped_column(ForeignKey("users.name", ondelete="CASCADE"))
+    expires: Mapped[datetime | None]
+
+
+class HoldingRow(Row):
+    """A study as the last sweep saw it in a PACS."""
+
+    __tablename__ = "holdings"
+    pacs: Mapped[str] = mapped_column(primary_key=True)
+    study_uid: Mapped[str] = mapped_column(primary_key=True, index=True)
+    subject: Mapped[str] = mapped_column(primary_key=True)
+    signature: Mapped[str]  # empty until all its series are fetched
+    series: Mapped[dict[str, Any]]  # the fetched series' instance counts, by UID
+
+
+class SweepRow(Row):
+    __tablename__ = "sweeps"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    pacs: Mapped[str]
+    ended: Mapped[datetime] = mapped_column(default=now)
+    finished: Mapped[bool]  # it went through every study, though some series may have failed
+    outcome: Mapped[dict[str, Any]]
+
+
+class PairRow(Row):
+    __tablename__ = "pairs"
+    a_id: Mapped[int] = mapped_column(ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True)
+    b_id: Mapped[int] = mapped_column(
+        ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    kind: Mapped[Kind]
+    score: Mapped[float]
+    evidence: Mapped[str]
+    routes: Mapped[str]
+    transform: Mapped[list[Any] | None] = mapped_column(deferred=True)  # from a's preview to b's
+    case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"), index=True)
+
+    a: Mapped[ScanRow] = relationship(foreign_keys=[a_id])
+    b: Mapped[ScanRow] = relationship(foreign_keys=[b_id])
+
+
+class ReportRow(Row):
+    """The outbox. A row stays once sent, as the predecessor of the next."""
+
+    __tablename__ = "outbox"
+    __table_args__ = (UniqueConstraint("case_id", "record_id", "pacs", "revision"),)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"))
+    record_id: Mapped[int] = mapped_column(ForeignKey("records.id"))
+    pacs: Mapped[str]
+    revision: Mapped[int]
+    finding: Mapped[Finding]
+    about: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # what the SR will be made from
+    sop_uid: Mapped[str | None]  # set before the first try, so the PACS may have it
+    dropped: Mapped[bool] = mapped_column(default=False)  # overtaken, or its study is gone
+    attempts: Mapped[int] = mapped_column(default=0)
+    problem: Mapped[str] = mapped_column(default="")
+    due: Mapped[datetime] = mapped_column(default=now)
+    sent: Mapped[datetime | None] = mapped_column(index=True)

@@ -1,0 +1,1 @@
+"""Reading DICOM images, and writing Structured Reports."""

@@ -1,0 +1,102 @@
+"""CSV files: those that people save, and those written for their spreadsheets."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from ..errors import UserError
+from ..files import durable
+from ..limits import LARGEST_TABLE_BYTES
+
+SEPARATORS = ",;\t|"
+MOST_TITLE_LINES = 50
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
+
+Row = dict[str, str]
+
+
+def read_table(
+    path: Path, required: Sequence[str], optional: Collection[str] = ()
+) -> list[tuple[int, Row]]:
+    """The rows with their line numbers. The header is the first line with the required columns."""
+    try:
+        if path.stat().st_size > LARGEST_TABLE_BYTES:
+            raise UserError(f"{path} is larger than the 1 GiB that a table may have.")
+        lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
+        skipped, separator, header = _find_header(path, lines, required)
+        reader = csv.reader(
+            lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True
+        )
+        body = [(skipped + reader.line_num, [_plain(cell) for cell in cells]) for cells in reader]
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+    except csv.Error as error:
+        raise UserError(f"{path} is not valid CSV: {error}. Is a quote left open?") from error
+
+    wanted = [*required, *optional]
+    if twice := [name for name in wanted if header.count(name) > 1]:
+        raise UserError(f"{path} has two columns named {twice[0]}.")
+    rows = []
+    for line, cells in body:
+        if not any(cells) or [_column(cell) for cell in cells] == header:
+            continue
+        if any(cells[len(header) :]):
+            raise UserError(f"{path}, line {line}: more cells than the header has columns.")
+        row = dict.fromkeys(wanted, "") | dict(zip(header, cells, strict=False))
+        if empty := [name for name in required if not row[name]]:
+            raise UserError(f"{path}, line {line}: {empty[0]} is empty.")
+        if ruined := [
+            v for n, v in row.items() if n.startswith("subject") and _ROUNDED.fullmatch(v)
+        ]:
+            raise UserError(
+                f"{path}, line {line}: a spreadsheet has rounded an ID to {ruined[0]}."
+                " Format the column as text, and enter the IDs again."
+            )
+        rows.append((line, {name: row[name] for name in wanted}))
+    if not rows:
+        raise UserError(f"{path} has a header but no rows.")
+    return rows
+
+
+def _find_header(
+    path: Path, lines: list[str], required: Sequence[str]
+) -> tuple[int, str, list[str]]:
+    closest: list[str] = []
+    for (n, line), separator in itertools.product(enumerate(lines[:MOST_TITLE_LINES]), SEPARATORS):
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        header = [_column(cell) for cell in cells]
+        present = [name for name in required if name in header]
+        if len(present) == len(required):
+            return n + 1, separator, header
+        closest = max(closest, present, key=len)
+    missing = ", ".join(name for name in required if name not in closest)
+    raise UserError(f"{path} needs the columns {', '.join(required)}. Missing: {missing}.")
+
+
+def _column(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+
+
+def _plain(cell: str) -> str:
+    """Without spaces around it, or the apostrophe that `write_table` puts before formulas."""
+    cell = cell.replace("\0", "").strip()
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    content = io.StringIO()
+    writer = csv.writer(content)
+    writer.writerow(columns)
+    writer.writerows(
+        [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
+        for row in rows
+    )
+    with durable(path) as file:
+        file.write(content.getvalue().encode(errors="replace"))

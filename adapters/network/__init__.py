@@ -1,0 +1,1 @@
+"""DICOM associations and DICOMweb, as server and as client."""

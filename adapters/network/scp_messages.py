@@ -1,0 +1,117 @@
+"""C-STORE and C-ECHO messages on an established association (PS3.7 9.3, PS3.8 9.3.5).
+
+pynetdicom's own loop polls two threads once a millisecond, which holds a sender to about a third
+of Orthanc's rate. Here one thread blocks on the socket.
+"""
+
+import io
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from pydicom.filereader import data_element_generator
+from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
+
+from ..limits import LARGEST_OBJECT_BYTES
+
+ASSOCIATE, DATA, RELEASE, ABORT = 0x01, 0x04, 0x05, 0x07  # PDU types
+RELEASED = struct.pack(">BxI4x", 0x06, 4)
+ABORTED = struct.pack(">BxI4x", ABORT, 4)
+C_STORE, C_ECHO = 0x0001, 0x0030
+LARGEST_PDU = 1 << 20
+_NO_DATA_SET = b"\x01\x01"
+_IS_COMMAND, _IS_LAST = 1, 2
+
+
+class ProtocolError(Exception):
+    """The peer broke the protocol or a limit, or went away."""
+
+
+@dataclass(frozen=True)
+class Request:
+    context_id: int
+    command: dict[int, bytes]  # the values of group 0000, by element
+    data: list[memoryview]
+
+    @property
+    def field(self) -> int:
+        return int.from_bytes(self.command.get(0x0100, b""), "little")
+
+    def as_file(self, transfer_syntax: str) -> bytes:
+        """The data set, untouched, in the DICOM file format (PS3.10 7.1)."""
+        uids = {
+            0x0002: self.command.get(0x0002, b"")[:64],
+            0x0003: self.command.get(0x1000, b"")[:64],
+            0x0010: transfer_syntax.encode(),
+            0x0012: PYNETDICOM_IMPLEMENTATION_UID.encode(),
+        }
+        meta = struct.pack("<HH2s2xI2s", 2, 1, b"OB", 2, b"\0\1")
+        for element, uid in uids.items():
+            padded = uid + b"\0" * (len(uid) % 2)
+            meta += struct.pack("<HH2sH", 2, element, b"UI", len(padded)) + padded
+        start = struct.pack("<128x4sHH2sHI", b"DICM", 2, 0, b"UL", 4, len(meta))
+        return b"".join([start, meta, *self.data])
+
+    def response(self, status: int) -> bytes:
+        """One P-DATA-TF PDU."""
+        values = {
+            0x0002: self.command.get(0x0002),
+            0x0100: struct.pack("<H", self.field | 0x8000),
+            0x0120: self.command.get(0x0110),
+            0x0800: _NO_DATA_SET,
+            0x0900: struct.pack("<H", status),
+            0x1000: self.command.get(0x1000),
+        }
+        body = b"".join(struct.pack("<HHI", 0, e, len(v)) + v for e, v in values.items() if v)
+        command = struct.pack("<HHII", 0, 0, 4, len(body)) + body
+        size, flags = len(command), _IS_COMMAND | _IS_LAST
+        return struct.pack(">BxIIBB", DATA, size + 6, size + 2, self.context_id, flags) + command
+
+
+def read_pdu(stream: BinaryIO) -> tuple[int, bytes]:
+    """Its type, and what follows its six bytes of header."""
+    header = stream.read(6)
+    length = int.from_bytes(header[2:])
+    if length > LARGEST_PDU:
+        raise ProtocolError("a PDU of more than 1 MiB, or not DICOM")
+    body = stream.read(length)
+    if len(header) < 6 or len(body) < length:
+        raise ConnectionResetError
+    return header[0], body
+
+
+def requests(stream: BinaryIO) -> Iterator[Request]:
+    """Each whole request, until the peer asks for release."""
+    command: dict[int, bytes] | None = None
+    fragments: list[memoryview] = []
+    size = 0
+    for context_id, flags, fragment in _fragments(stream):
+        fragments.append(fragment)
+        size += len(fragment) + 200  # so that empty fragments count too
+        if bool(flags & _IS_COMMAND) != (command is None):
+            raise ProtocolError("a command and its data set out of order")
+        if size > (LARGEST_PDU if command is None else LARGEST_OBJECT_BYTES):
+            raise ProtocolError("an object of more than 4 GiB, or an endless command")
+        if not flags & _IS_LAST:
+            continue
+        if command is None:
+            elements = data_element_generator(io.BytesIO(b"".join(fragments)), True, True)
+            command, fragments = {e.tag & 0xFFFF: bytes(e.value or b"") for e in elements}, []
+            if command.get(0x0800) != _NO_DATA_SET:
+                continue
+        yield Request(context_id, command, fragments)
+        command, fragments, size = None, [], 0
+
+
+def _fragments(stream: BinaryIO) -> Iterator[tuple[int, int, memoryview]]:
+    while (pdu := read_pdu(stream))[0] == DATA:
+        rest = memoryview(pdu[1])
+        while rest:
+            length = int.from_bytes(rest[:4])
+            if not 2 <= length <= len(rest) - 4:
+                raise ProtocolError("a malformed P-DATA PDU")
+            yield rest[4], rest[5], rest[6 : 4 + length]
+            rest = rest[4 + length :]
+    if pdu[0] != RELEASE:
+        raise ConnectionAbortedError

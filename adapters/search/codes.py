@@ -1,0 +1,48 @@
+"""Copy codes in an inverted file, of which a search reads about 12,000 however many there are."""
+
+from collections.abc import Sequence
+
+import faiss
+import numpy as np
+
+from dejascan.models.features.copy_code import CODE_BITS, MOST_DIFFERING_BITS
+
+CODES_A_CELL = 250
+CELLS_SEARCHED = 48  # 32 find 99.9% of what exhaustive search does, among 565,000 generated codes
+SAMPLED_A_CELL = 24
+ROUNDS = 4
+
+
+class CodeIndex:
+    def __init__(self, centres: bytes) -> None:
+        cells = faiss.IndexBinaryFlat(CODE_BITS)
+        cells.add(_rows([centres]))
+        self._index = faiss.IndexBinaryIVF(cells, CODE_BITS, cells.ntotal)
+        self._index.nprobe = min(CELLS_SEARCHED, cells.ntotal)
+
+    def add(self, codes: Sequence[bytes], ids: np.ndarray) -> None:
+        self._index.add_with_ids(_rows(codes), ids)
+
+    def search(self, codes: Sequence[bytes], most: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each, the IDs of the nearest that are near enough, and the bits that differ."""
+        bits, ids = self._index.search(_rows(codes), most)
+        near = (ids >= 0) & (bits <= MOST_DIFFERING_BITS)
+        return [(ids[n, kept], bits[n, kept]) for n, kept in enumerate(near)]
+
+
+def code_centres(sample: Sequence[bytes], total: int) -> bytes:
+    """By k-majority, which is k-means on bits. FAISS would turn them into floats first."""
+    cells, rng = min(total // CODES_A_CELL, len(sample)), np.random.default_rng(0)
+    if cells <= CELLS_SEARCHED:
+        return bytes(CODE_BITS // 8)
+    codes = _rows([sample[n] for n in rng.permutation(len(sample))[: SAMPLED_A_CELL * cells]])
+    centres = codes[:cells].copy()
+    for _ in range(ROUNDS):
+        nearest = faiss.knn_hamming(codes, centres, 1)[1][:, 0]
+        for cell in np.unique(nearest):
+            centres[cell] = np.packbits(np.unpackbits(codes[nearest == cell], axis=1).mean(0) > 0.5)
+    return np.unique(centres, axis=0).tobytes()
+
+
+def _rows(codes: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(codes), np.uint8).reshape(-1, CODE_BITS // 8)

@@ -1,0 +1,144 @@
+"""Received instances, safe on disk before they are acknowledged.
+
+    series/KEY/about.json   whose series it is
+    series/KEY/*.dcm        instances that were handed to the pipeline
+    incoming/KEY/*.dcm      instances that wait for their series to go quiet
+
+Names are digests, so no UID or ID ever becomes part of a path, and a resent instance takes the
+place of its twin while a different one with the same UID does not.
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..files import durable, make_folder, sync_folder
+
+
+@dataclass(frozen=True)
+class Series:
+    dataset: str
+    subject: str
+    study_uid: str
+    series_uid: str
+    pacs: str = ""  # where it first came from, if that is a configured PACS
+    baseline: bool = False  # it came with that PACS's first sweep
+
+    @property
+    def key(self) -> str:
+        identity = json.dumps([self.dataset, self.subject, self.study_uid, self.series_uid])
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Spool:
+    folder: Path
+
+    def store(self, series: Series, instance: bytes) -> None:
+        """The instance is on disk for good only after `settle`."""
+        key, name = series.key, hashlib.sha256(instance).hexdigest()[:32]
+        path = Path(f"{self.folder}/incoming/{key}/{name}.dcm")
+        with self.lock(key, fcntl.LOCK_SH):
+            if (
+                not path.parent.exists()
+                and not (about := self.series_folder(key) / "about.json").exists()
+            ):
+                with durable(about) as file:
+                    file.write(json.dumps(asdict(series)).encode())
+            with durable(path, sync_name=False) as file:
+                file.write(instance)
+
+    def settle(self, series: Series) -> None:
+        with suppress(FileNotFoundError):  # handed over meanwhile, which synced its new folder
+            sync_folder(self.folder / "incoming" / series.key)
+
+    def take(
+        self,
+        ready: Callable[[Series, float], bool],
+        hand_over: Callable[[Series, list[Path]], None],
+    ) -> None:
+        """Hands over, with all its files, each series that is `ready` after so many quiet seconds.
+
+        Its incoming folder goes only after the handover, so a crash repeats that.
+        """
+        for incoming in self.waiting():
+            home = self.series_folder(incoming.name)
+            with suppress(FileNotFoundError):  # taken, or forgotten, meanwhile
+                series = self.about(home)
+                if not ready(series, time.time() - incoming.stat().st_mtime):
+                    continue
+                with self.lock(series.key):
+                    for file in incoming.glob("*.dcm"):
+                        file.replace(home / file.name)
+                    sync_folder(home)
+                    if files := self.files(home):
+                        hand_over(series, files)
+                    shutil.rmtree(incoming)  # with writes that a crash cut short, unacknowledged
+
+    def files(self, series_folder: Path) -> list[Path]:
+        """Oldest first."""
+        return sorted(series_folder.glob("*.dcm"), key=lambda f: (f.stat().st_mtime_ns, f.name))
+
+    @contextmanager
+    def lock(self, key: str, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+        """Shared among those who write to a series, and exclusive while its files move or go."""
+        make_folder(self._locks)
+        descriptor = os.open(f"{self._locks}/{key[:2]}", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, mode)
+            yield
+        finally:
+            os.close(descriptor)
+
+    @cached_property
+    def _locks(self) -> Path:
+        return self.folder / "locks"
+
+    def claim(self, series_uid: str) -> FileLock:
+        """Held by a sweep while it fetches the series, however long the PACS pauses."""
+        return FileLock(
+            self.folder / "claims" / hashlib.sha256(series_uid.encode()).hexdigest()[:2]
+        )
+
+    def is_claimed(self, series_uid: str) -> bool:
+        with suppress(Timeout), self.claim(series_uid).acquire(blocking=False):
+            return False
+        return True
+
+    def about(self, series_folder: Path) -> Series:
+        return Series(**json.loads((series_folder / "about.json").read_bytes()))
+
+    def held(self) -> list[Path]:
+        return sorted(path.parent for path in self.folder.glob("series/*/*/about.json"))
+
+    def idle_seconds(self, key: str) -> float:
+        """Since the series was last handed over; less than none while more is coming in."""
+        if (self.folder / "incoming" / key).exists():
+            return -1
+        return time.time() - self.series_folder(key).stat().st_mtime
+
+    def remove(self, key: str) -> None:
+        for folder in (self.folder / "incoming" / key, self.series_folder(key)):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder)
+
+    def arriving(self) -> Iterator[Series]:
+        for incoming in self.waiting():
+            with suppress(FileNotFoundError):
+                yield self.about(self.series_folder(incoming.name))
+
+    def waiting(self) -> list[Path]:
+        return sorted(self.folder.glob("incoming/*"))
+
+    def series_folder(self, key: str) -> Path:
+        return self.folder / "series" / key[:2] / key

@@ -1,0 +1,42 @@
+"""Tells anatomy from phantoms, masks and test patterns, which are uniform in large parts."""
+
+import numpy as np
+import torch
+
+from ..imaging.grid import VOXEL_BLUR, Grid
+from ..imaging.preview import AIR
+
+# Each is taken at the flattest quarter of the foreground.
+LEAST_STRUCTURE = 0.007  # in tones; real scans of the train split have 0.015 or more
+LEAST_STRUCTURE_TO_NOISE = 0.36  # white noise gives 0.22, and those scans 0.52 or more
+MOST_EQUAL_NEIGHBOURS = 0.6
+
+
+def looks_drawn(image: Grid) -> bool:
+    """As masks and label maps do, also those in the shape of a head."""
+    lit = image.values[:-1] > AIR
+    equal = (image.values[:-1] == image.values[1:]) & lit
+    return bool(equal.sum() >= MOST_EQUAL_NEIGHBOURS * lit.sum())
+
+
+def looks_like_anatomy(image: Grid) -> bool:
+    if looks_drawn(image):
+        return False
+    step = np.maximum(image.spacing, 2.5)
+    small = image.at_resolution(step, VOXEL_BLUR * step)
+    smooth, smoother = small.filtered(0.8 * step).values, small.filtered(1.6 * step).values
+
+    def pooled(values: torch.Tensor) -> torch.Tensor:
+        return (
+            small.holding(values).filtered(1.2 * step, np.ceil(np.divide(values.shape, 3))).values
+        )
+
+    tissue = pooled((smooth > AIR).float()) > 0.9
+    if not tissue.any():
+        return False
+    noise = pooled((small.values - smooth).square_())[tissue].sqrt()
+    structure = pooled((smooth - smoother).square_())[tissue].sqrt()
+    return bool(
+        structure.quantile(0.25) > LEAST_STRUCTURE
+        and (structure / (noise + 0.002)).quantile(0.25) > LEAST_STRUCTURE_TO_NOISE
+    )

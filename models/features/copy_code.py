@@ -1,0 +1,23 @@
+"""The DKFZ copy code (Kirchhoff et al., arXiv:2611.10144): 4,096 bits that need no header."""
+
+import numpy as np
+
+from ..volume import Volume
+
+SIDE = 16
+CODE_BITS = SIDE**3
+MOST_DIFFERING_BITS = 100  # as published
+
+
+def copy_code(volume: Volume) -> bytes:
+    """One bit for each cell of a 16³ grid: whether its mean is above the median cell's."""
+    cells = volume.first.T
+    for _ in range(3):
+        cells = np.tensordot(cells, _shares(len(cells)), (0, 0))
+    return np.packbits(cells > np.median(cells)).tobytes()
+
+
+def _shares(size: int) -> np.ndarray:
+    """(size, SIDE): how much of each cell each voxel fills."""
+    edges = np.arange(size + 1)[:, None] * SIDE / size - np.arange(SIDE)
+    return np.diff(edges.clip(0, 1), axis=0).astype(np.float32)

@@ -1,0 +1,53 @@
+"""The small 8-bit volume that stands for a scan once its digests are taken."""
+
+import numpy as np
+import torch
+
+from ..fingerprint import Preview
+from ..volume import Volume, evenly_sampled, unpadded
+from .grid import VOXEL_BLUR, Grid
+
+MOST_VOXELS = 1_500_000  # a 1 mm head at 2 mm, and under 1 MB compressed
+AIR = 0.15  # the tone up to which a voxel is background
+TONE_STEPS = 4096
+
+
+def make_preview(volume: Volume) -> Preview:
+    """Trims padding, shrinks the finest axes until the volume fits, then applies the tone curve."""
+    voxels = volume.first[unpadded(volume.first)]
+    extent = volume.spacing * voxels.shape
+    step = volume.spacing
+    while np.prod(extent / step) > MOST_VOXELS:
+        step = np.maximum(volume.spacing, step.min() * 1.02)
+    # Volumes are stored with x fastest, so the transpose is contiguous.
+    grid = Grid(torch.from_numpy(np.ascontiguousarray(voxels.T)), extent[::-1])
+    small = grid.at_resolution(step[::-1], VOXEL_BLUR * step[::-1]).values.numpy().T
+    return Preview(np.ascontiguousarray(tone(small)), extent, np.array(voxels.shape))
+
+
+def as_grid(preview: Preview, device: str) -> Grid:
+    """The preview with tones from 0 to 1."""
+    return Grid(torch.tensor(preview.voxels, device=device).float().div_(255), preview.extent)
+
+
+def tone(values: np.ndarray) -> np.ndarray:
+    """Spends the 8 bits on tissue, by equalising the foreground's histogram part of the way.
+
+    Bright fat and bone then no longer drown soft tissue, and copies that were windowed or given
+    another contrast curve come out nearly alike.
+    """
+    sample = evenly_sampled(values, 1 << 15)
+    low, high = np.percentile(sample, [0.5, 99.8])
+    if high <= low:
+        low, high = values.min(), values.max()
+    if high <= low:
+        return np.zeros(values.shape, np.uint8)
+    unit = (sample - low) / (high - low)
+    air = 0.2 * np.median(np.append(unit[unit > 0.05], 1))
+    knots = np.quantile(np.append(unit[unit > air].clip(max=1), [air, 1]), np.linspace(0, 1, 9))
+    levels = np.linspace(0, 1, TONE_STEPS)
+    equalised = np.interp(levels, [0, *knots], [0, *np.linspace(AIR, 1, 9)])
+    linear = np.interp(levels, [0, air, 1], [0, AIR, 1])
+    curve = np.round(255 * (0.6 * equalised + 0.4 * linear)).astype(np.uint8)
+    steps = (values - np.float32(low)) * np.float32((TONE_STEPS - 1) / (high - low))
+    return curve[steps.clip(0, TONE_STEPS - 1, out=steps).astype(np.uint16)]

@@ -1,0 +1,1 @@
+"""Fits templates and weights, and scores them."""

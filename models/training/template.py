@@ -1,0 +1,73 @@
+"""Makes the head template: align heads to the current mean, average them, and repeat."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+
+from ..head.alignment import align, coarse_detail, medium_detail
+from ..head.template import Template
+from ..head.translation import fine_detail
+from ..imaging.grid import Grid, moved
+
+ROUNDS = 4
+KEPT_SHARE = 0.9  # the worst fits of a round are left out of its mean
+
+Placed = list[tuple[Grid, torch.Tensor]]  # images with their transforms from the template
+
+
+def fit_template(start: Grid, heads: Sequence[Grid], whole: Sequence[bool]) -> Template:
+    """`start` is a stripped brain on the template's grid; `whole` marks heads with a skull."""
+    brain = _symmetric(start.holding((start.values > 0.2).float()))
+    brain = brain.holding((brain.filtered(2.0).values > 0.5).float())
+    placed = with_skull = [(start, torch.eye(4, device=start.values.device))]
+    template = _average(brain, placed, with_skull)
+    for _ in range(ROUNDS):
+        alignments = [align([head], template)[0] for head in heads]
+        ranked = sorted(range(len(heads)), key=lambda n: -alignments[n].fit)
+        kept = ranked[: round(KEPT_SHARE * len(heads))]
+        placed = [(heads[n], alignments[n].transform) for n in kept]
+        with_skull = [pair for n, pair in zip(kept, placed, strict=True) if whole[n]]
+        template = _average(brain, placed, with_skull)
+    return template
+
+
+def fit_contrast(t1: Template, seeds: Placed, images: Sequence[Grid]) -> tuple[Template, Placed]:
+    """Starts from scans placed by a T1 of the same session, then takes in all the others."""
+    placed = seeds
+    for _ in range(ROUNDS):
+        coarse, medium = (
+            _mean(t1.brain, placed, detail) for detail in (coarse_detail, medium_detail)
+        )
+        template = replace(t1, coarse=coarse, medium=medium)
+        placed = [(image, align([image], template)[0].transform) for image in images]
+    return template, placed
+
+
+def with_translations(
+    template: Template, placed: Placed, translate: Callable[[Grid], Grid]
+) -> Template:
+    return replace(template, translated=_mean(template.brain, placed, translate))
+
+
+def _average(brain: Grid, placed: Placed, with_skull: Placed) -> Template:
+    head = _mean(brain, with_skull, lambda image: image)
+    coarse, medium, fine = (
+        _mean(brain, placed, d) for d in (coarse_detail, medium_detail, fine_detail)
+    )
+    return Template(brain, head, coarse, medium, fine, translated=fine)
+
+
+def _mean(space: Grid, placed: Placed, measure: Callable[[Grid], Grid]) -> Grid:
+    grid = space.points()
+    total, count = torch.zeros_like(space.values), torch.zeros_like(space.values)
+    for image, transform in placed:
+        points = moved(grid, transform)
+        inside = image.contains(points)
+        total += measure(image).sample(points) * inside
+        count += inside
+    return _symmetric(space.holding(total / count.clamp(min=len(placed) / 4)))
+
+
+def _symmetric(image: Grid) -> Grid:
+    return image.holding((image.values + image.values.flip(0)) / 2)

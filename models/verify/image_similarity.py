@@ -1,0 +1,79 @@
+"""Registers two previews to each other and measures how well their fine detail agrees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..head.alignment import FLAT
+from ..imaging.grid import Grid, moved
+from ..imaging.preview import AIR
+from ..imaging.registration import Target, block_correlations, refine, scattered
+
+# A header's millimetres may be wrong, and a head may be an infant's. So resolution is also judged
+# against the scans' own size, with an adult's head at 2 mm for the measure.
+FINE_MM, HEAD_EXTENT_MM, HEAD_VOXELS = 2.0, 180, 250_000
+LEAST_COARSE_FIT = 0.4  # below this, the fine level is not worth computing
+LEAST_POINTS = 300
+
+
+@dataclass(frozen=True)
+class Overlay:
+    transform: np.ndarray  # (4, 4) from the first preview to the second
+    correlation: float  # of fine detail, in the middling one of many blocks
+    sharpness: float  # how much of that is lost by shifting one image a voxel and a half
+    share: float  # of the smaller foreground that both scans show
+    voxels: int  # how many of the fine level's voxels that is
+    resolution: float  # in mm, or as the mm at which a head would have as few voxels, if coarser
+
+
+def overlay(a: Grid, b: Grid, start: np.ndarray, least_rough: float = 0) -> Overlay | None:
+    """None unless, from `start` on, the middling block's coarse detail reaches `least_rough`."""
+    # Take the second image's size from the first, in case its header lost it.
+    stretch = np.linalg.norm(np.linalg.inv(start[:3, :3]), axis=0)
+    b = Grid(b.values, b.extent * stretch)
+    restretch = np.diag([*stretch, 1])
+    transform = a.tensor(restretch @ start)[None]
+    turn = np.square((restretch @ start)[:3, :3])
+    relative_size = max(a.extent.prod(), b.extent.prod()) ** (1 / 3) / HEAD_EXTENT_MM
+    step = max(FINE_MM * min(relative_size, 1), np.median(a.spacing), np.median(b.spacing))
+    # Each is blurred to the other's resolution, direction by direction.
+    coarsest = np.sqrt(turn.T @ b.spacing**2), np.sqrt(turn @ a.spacing**2)
+
+    for size, most, steps in ((2 * step, 4000, 12), (step, 16000, 8)):
+        (detail_a, tissue_a), (detail_b, tissue_b) = (
+            _level(image, size, blur) for image, blur in zip((a, b), coarsest, strict=True)
+        )
+        points = scattered(tissue_a, tissue_a.values > 0.5, 2 * most)
+        there = moved(points, transform[0])
+        shared = b.contains(there, b.spacing / 2) & (tissue_b.sample(there) > 0.5)
+        share, points = float(shared.float().mean()), points[shared]
+        if len(points) < (LEAST_POINTS if size == step else 40):
+            return None
+        target = Target.of(detail_a, points[:: 1 + len(points) // (most + 1)])
+        transform, fit = refine(target, detail_b, transform, steps)
+        there = moved(target.points, transform[0])
+        if size > step:
+            rough = block_correlations(target.points, target.values, detail_b.sample(there))
+            if not (fit[0] >= LEAST_COARSE_FIT and rough.median() >= least_rough):
+                return None
+
+    size_a, size_b = (int((tissue.values > 0.5).sum()) for tissue in (tissue_a, tissue_b))
+    shifts = a.tensor(1.5 * step * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]))
+    by_block = block_correlations(
+        target.points, target.values, detail_b.sample(there + shifts[:, None])
+    )
+    return Overlay(
+        np.linalg.inv(restretch) @ transform[0].cpu().double().numpy(),
+        correlation=float(by_block[0].median()),
+        sharpness=float((by_block[0] - by_block[1:].mean(0)).median()),
+        share=min(1, share * size_a / min(size_a, size_b)),
+        voxels=round(share * size_a),
+        resolution=float(max(step, FINE_MM * (HEAD_VOXELS / max(size_a, size_b)) ** (1 / 3))),
+    )
+
+
+def _level(image: Grid, size: float, other_spacing: np.ndarray) -> tuple[Grid, Grid]:
+    """Local contrast at `size` mm, and a mask of tissue that keeps clear of its outline."""
+    small = image.at_resolution(size, np.maximum(0.55 * size, 0.4 * other_spacing))
+    tissue = small.holding((small.values > AIR).float()).filtered(size)
+    return small.detail(1.5 * size, FLAT), tissue.holding((tissue.values > 0.8).float())

@@ -1,0 +1,1 @@
+"""What an admin runs: status, doctor, backup, forget and retention."""

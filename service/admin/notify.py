@@ -1,0 +1,65 @@
+"""The digest of new cases, by mail or webhook. It holds no identifiers."""
+
+import smtplib
+import ssl
+from collections import Counter
+from email.message import EmailMessage
+
+import requests
+from sqlalchemy import select
+
+from dejascan.adapters.db.engine import fact, set_fact
+from dejascan.adapters.db.schema import CaseRow
+from dejascan.adapters.errors import UserError
+
+from ..cases.wording import TITLES
+from ..config.settings import Digest
+from ..workspace import Workspace
+
+TIMEOUT_SECONDS = 30
+
+
+def send_digest(workspace: Workspace) -> None:
+    """Each way remembers what it has told, so one that fails catches up the next time."""
+    settings, link = workspace.settings.digest, f"{workspace.settings.web.base}/cases"
+    failure = None
+    for way, wanted, send in (
+        ("webhook", settings.webhook, _post),
+        ("mail", settings.email_to, _mail),
+    ):
+        with workspace.db() as db:
+            told = int(fact(db, f"digest by {way}") or 0)
+            new = select(CaseRow).filter_by(live=True, answer=None).where(CaseRow.id > told)
+            if not (wanted and (cases := db.scalars(new.order_by(CaseRow.id)).all())):
+                continue
+            kinds = Counter(TITLES[case.kind] for case in cases)
+            lines = [f"dejascan has {len(cases)} new case{'s' * (len(cases) > 1)} to review"]
+            lines += [*(f"{count} × {title}" for title, count in kinds.items()), link]
+            try:
+                send(settings, lines, [case.id for case in cases])
+            except OSError as error:  # a webhook's URL is often its secret, so it is not quoted
+                failure = f"The digest could not go out by {way} ({type(error).__name__})."
+                continue
+            set_fact(db, f"digest by {way}", str(cases[-1].id))
+            db.commit()
+    if failure:
+        raise UserError(failure)
+
+
+def _post(settings: Digest, lines: list[str], cases: list[int]) -> None:
+    body = {"text": "\n".join(lines), "cases": cases}
+    requests.post(settings.webhook or "", json=body, timeout=TIMEOUT_SECONDS).raise_for_status()
+
+
+def _mail(settings: Digest, lines: list[str], _: list[int]) -> None:
+    message = EmailMessage()
+    message["Subject"] = lines[0]
+    message["From"], message["To"] = settings.email_from, settings.email_to
+    message.set_content("\n".join(lines))
+    with smtplib.SMTP(
+        settings.smtp_host, settings.smtp_port, "localhost", TIMEOUT_SECONDS
+    ) as server:
+        if settings.smtp_username and settings.smtp_password:
+            server.starttls(context=ssl.create_default_context())
+            server.login(settings.smtp_username, settings.smtp_password.get_secret_value())
+        server.send_message(message)

@@ -1,0 +1,28 @@
+"""Received series that failed. They stay in the spool until they are replayed or forgotten."""
+
+from sqlalchemy import select, update
+
+from dejascan.adapters.db.schema import ScanRow, SourceRow, Work
+from dejascan.models.types import Status
+
+from ..workspace import Workspace
+from .status import QUARANTINED
+
+
+def quarantined(workspace: Workspace) -> list[str]:
+    with workspace.db() as db:
+        failed = select(ScanRow).join(SourceRow).where(QUARANTINED, ScanRow.status == Status.FAILED)
+        return [
+            f"scan {scan.id}, series {scan.source.label}: {scan.reason}"
+            f" (files in {workspace.spool.series_folder(scan.source.key)})"
+            for scan in db.scalars(failed.order_by(ScanRow.id))
+        ]
+
+
+def replay(workspace: Workspace) -> int:
+    """Makes them jobs again, as after an upgrade or a longer timeout. Returns how many."""
+    with workspace.db() as db:
+        again = update(SourceRow).where(QUARANTINED).values(work=Work.WAITING)
+        count = len(db.scalars(again.returning(SourceRow.id)).all())
+        db.commit()
+    return count

@@ -1,0 +1,106 @@
+"""How the service is doing, in counts that identify nobody."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.db.schema import (
+    OPEN,
+    CaseRow,
+    FingerprintRow,
+    ReportRow,
+    ScanRow,
+    SourceRow,
+    SweepRow,
+    Work,
+)
+from dejascan.models.types import Format, Status
+
+from ..sr.send import UNSENT, sent_today
+from ..store.scans import CHECKS
+from ..workspace import Workspace
+
+QUARANTINED = (SourceRow.format == Format.RECEIVED) & (SourceRow.work == Work.FAILED)
+
+
+@dataclass(frozen=True)
+class PacsStatus:
+    outbox: int
+    sent_today: int
+    daily_cap: int
+    last_error: str
+    last_sweep: datetime | None
+    sweep_finished: bool
+    sweep_problems: list[str]
+
+
+@dataclass(frozen=True)
+class Overall:
+    running: bool
+    backlog: dict[str, int]
+    scans: dict[str, int]
+    checks: dict[str, int]
+    open_cases: int
+    quarantined: int
+    baseline_held: int
+    free_gb: float
+    pacs: dict[str, PacsStatus]
+
+
+def overall_status(workspace: Workspace) -> Overall:
+    with workspace.db() as db:
+        by_status = db.execute(select(ScanRow.status, func.count()).group_by(ScanRow.status))
+        scans = dict.fromkeys(map(str, Status), 0) | {str(status): n for status, n in by_status}
+        got = select(*(func.count().filter(check) for check in CHECKS.values())).select_from(
+            ScanRow
+        )
+        return Overall(
+            running=_is_held(workspace.folder / "serve.lock"),
+            backlog={
+                "arriving": len(workspace.spool.waiting()),
+                "to_read": _count(db, SourceRow, SourceRow.work == Work.WAITING),
+                "to_check": scans[Status.PENDING],
+            },
+            scans=scans,
+            checks=dict(zip(CHECKS, db.execute(got.outerjoin(FingerprintRow)).one(), strict=True)),
+            open_cases=_count(db, CaseRow, OPEN),
+            quarantined=_count(db, SourceRow, QUARANTINED),
+            baseline_held=_count(db, SourceRow, SourceRow.baseline),
+            free_gb=round(shutil.disk_usage(workspace.folder).free / 1e9, 1),
+            pacs={
+                name: _pacs_status(db, name, p.daily_cap)
+                for name, p in workspace.settings.pacs.items()
+            },
+        )
+
+
+def _pacs_status(db: Session, name: str, daily_cap: int) -> PacsStatus:
+    unsent = (ReportRow.pacs == name) & UNSENT
+    sweep = db.scalar(select(SweepRow).filter_by(pacs=name).order_by(SweepRow.id.desc()).limit(1))
+    return PacsStatus(
+        outbox=_count(db, ReportRow, unsent),
+        sent_today=sent_today(db, name),
+        daily_cap=daily_cap,
+        last_error=db.scalar(select(func.max(ReportRow.problem)).where(unsent)) or "",
+        last_sweep=sweep.ended.replace(tzinfo=UTC) if sweep else None,
+        sweep_finished=bool(sweep and sweep.finished),
+        sweep_problems=sweep.outcome["problems"] if sweep else [],
+    )
+
+
+def _count(db: Session, table: type, *conditions: Any) -> int:
+    return db.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
+
+
+def _is_held(path: Path) -> bool:
+    try:
+        with FileLock(path).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True

@@ -1,0 +1,1 @@
+"""Step 4. Pairs become cases, which reviewers decide, and which give groups."""

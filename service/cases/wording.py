@@ -1,0 +1,44 @@
+"""The plain words for kinds and answers, shared by SRs, pages and reports."""
+
+from dejascan.models.types import Answer, Kind
+
+TITLES = {
+    Kind.EXACT: "Same scan stored twice",
+    Kind.COPY: "Altered copy",
+    Kind.UID_CLASH: "Same UID on other pixels",
+    Kind.SAME_PERSON: "Same person, two IDs",
+    Kind.SAME_OBJECT: "Phantom or template",
+    Kind.MIXED_RECORD: "Two people, one ID",
+}
+QUESTIONS = {
+    Kind.EXACT: "Is this one person's scan, stored under both IDs?",
+    Kind.COPY: "Are these copies of one person's scan?",
+    Kind.UID_CLASH: "Do these show the same person?",
+    Kind.SAME_PERSON: "Do these show the same person?",
+    Kind.SAME_OBJECT: "Do these show the same person?",
+    Kind.MIXED_RECORD: "Do these show two different people?",
+}
+FINDINGS = {
+    Kind.EXACT: "the same scan is also stored under another patient ID",
+    Kind.COPY: "a copy of this scan is stored under another patient ID",
+    Kind.UID_CLASH: "images under another patient ID have the same UIDs but other pixels",
+    Kind.SAME_PERSON: "a scan of the same person is stored under another patient ID",
+    Kind.SAME_OBJECT: "a scan of the same object is stored under another patient ID",
+    Kind.MIXED_RECORD: "the scans under this patient ID show more than one person",
+}
+STATUSES = {
+    "open": "Open",
+    Answer.YES: "Yes",
+    Answer.NO: "No",
+    Answer.MAYBE: "Maybe",
+    Answer.RELATIVE: "Twin or relative",
+    Answer.NOT_A_PERSON: "Not a person",
+    "resolved": "Resolved",
+}
+CHECKS = {
+    "exact": "The same voxel values",
+    "copy_code": "Copies on the same grid",
+    "keypoints": "Altered copies and rescans, by keypoints",
+    "head": "The same person, by brain folds",
+    "mixed_record": "Fit to show two people under one ID",
+}

@@ -1,0 +1,1 @@
+"""Step 3. Scans are searched for and verified, which gives pairs."""

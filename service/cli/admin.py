@@ -1,0 +1,164 @@
+"""Commands for the admin who runs the service."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dejascan.adapters.errors import UserError
+
+from .options import Config, Folder, opened
+from .terminal import counted, say
+
+commands = typer.Typer()
+
+Backup = Annotated[Path, typer.Argument(help="A tar file.")]
+
+
+@commands.command()
+def init(workspace: Folder) -> None:
+    """Make a workspace with a commented configuration."""
+    from ..config.file import commented_config
+    from ..workspace import CONFIG_NAME
+
+    if (path := workspace / CONFIG_NAME).exists():
+        raise UserError(f"{path} exists already.")
+    opened(workspace, None, create=True)
+    path.write_text(commented_config(), "utf-8")
+    say(f"Wrote {path}. Edit it, then run `dejascan doctor` and `dejascan serve`.")
+
+
+@commands.command()
+def doctor(workspace: Folder, config: Config = None) -> None:
+    """Test the disk, the device, the ports and each connection. Exits with 1 on a fault."""
+    from ..admin.doctor import examine
+
+    healthy = True
+    for name, in_order, seen in examine(opened(workspace, config, create=True)):
+        say(f"{'ok  ' if in_order else 'FAIL'}  {name}: {seen}")
+        healthy &= in_order
+    raise typer.Exit(not healthy)
+
+
+@commands.command()
+def status(
+    workspace: Folder,
+    config: Config = None,
+    as_json: Annotated[bool, typer.Option("--json")] = False,
+) -> None:
+    """Show the backlog, checks, cases, sweeps and outbox."""
+    from ..admin.status import overall_status
+
+    now = overall_status(opened(workspace, config))
+    if as_json:
+        print(json.dumps(asdict(now), indent=2, default=str))
+        return
+    taken = max(sum(now.scans.values()) - now.scans["skipped"], 1)
+    say(f"Service: {'running' if now.running else 'not running'}, {now.free_gb} GB free")
+    say(f"Backlog: {counted(now.backlog).replace('_', ' ')}")
+    say(f"Scans:   {counted(now.scans)}; {now.quarantined:,} series in quarantine")
+    say("Checks:  " + ", ".join(f"{name} {n / taken:.0%}" for name, n in now.checks.items()))
+    say(f"Cases:   {now.open_cases:,} open")
+    if now.baseline_held:
+        say(f"Held:    SRs for {now.baseline_held:,} series wait for `dejascan release`")
+    for name, pacs in now.pacs.items():
+        sent = f"{pacs.sent_today} of {pacs.daily_cap} sent in 24 h"
+        swept = f"{pacs.last_sweep:%Y-%m-%d %H:%M} UTC" if pacs.last_sweep else "never"
+        say(f"{name}: {pacs.outbox} in the outbox, {sent}, last swept {swept}")
+        for problem in filter(None, (pacs.last_error, *pacs.sweep_problems)):
+            say(f"{name}: {problem}")
+
+
+@commands.command()
+def explain(
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A patient or subject ID, accession number, study or series UID, or path."
+        ),
+    ],
+    workspace: Folder,
+    config: Config = None,
+) -> None:
+    """Say which checks a patient's series got, or why none. Also asks each PACS."""
+    from ..admin.explain import explain
+
+    lines = explain(opened(workspace, config), name.strip())
+    for line in lines or ["Nothing goes by that name. IDs must match exactly, in case and zeros."]:
+        say(line)
+    raise typer.Exit(not lines)
+
+
+@commands.command()
+def release(workspace: Folder, config: Config = None) -> None:
+    """Let the SRs from first sweeps go. Look at their cases first."""
+    from ..sr.plan import release_baseline
+
+    count = release_baseline(opened(workspace, config))
+    say(f"Released {count:,} series. `serve` or the next `sweep` sends their SRs.")
+
+
+@commands.command()
+def quarantine(workspace: Folder, config: Config = None) -> None:
+    """List the received series that failed, with the reasons."""
+    from ..admin.quarantine import quarantined
+
+    for line in quarantined(opened(workspace, config)) or ["Nothing is in quarantine."]:
+        say(line)
+
+
+@commands.command()
+def replay(workspace: Folder, config: Config = None) -> None:
+    """Have the service try the quarantined series again."""
+    from ..admin.quarantine import replay
+
+    say(f"{replay(opened(workspace, config)):,} series will be read again.")
+
+
+@commands.command()
+def forget(
+    dataset: str,
+    subject: str,
+    workspace: Folder,
+    config: Config = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    allow_again: Annotated[
+        bool, typer.Option("--allow-again", help="Take this record in again.")
+    ] = False,
+) -> None:
+    """Remove a record for good. What was derived from it goes too, and it stays refused."""
+    from dejascan.models.types import Record
+
+    from ..admin.forget import forget
+    from ..cases.gather import gather_cases
+
+    here, record = opened(workspace, config), Record(dataset, subject)
+    if allow_again:
+        here.forgotten.discard(record)
+        say("It will be taken in again.")
+    elif yes or typer.confirm("Remove this record for good?", abort=True):
+        scans, reports = forget(here, record)
+        gather_cases(here)
+        say(f"Removed {scans} scans and the reports. Backups and audited folders stay.")
+        if reports:
+            say(f"{reports} SRs about it are in a PACS, where only its admin can delete them.")
+
+
+@commands.command()
+def backup(file: Backup, workspace: Folder, config: Config = None) -> None:
+    """Save the workspace to one file. The service may be running."""
+    from ..admin.backup import back_up
+
+    back_up(opened(workspace, config), file)
+    say(f"Wrote {file}. It holds patient data and secrets.")
+
+
+@commands.command()
+def restore(file: Backup, workspace: Folder) -> None:
+    """Make a new workspace from a backup."""
+    from ..admin.backup import restore
+
+    restore(file, workspace)
+    say(f"Restored {workspace}.")

@@ -1,0 +1,86 @@
+"""The three doors into the pipeline, and its reports."""
+
+from typing import Annotated
+
+import typer
+
+from .options import Config, Folder, Scheduler, Sources, opened
+from .terminal import progress_bars, say, show_summary
+
+commands = typer.Typer()
+
+
+@commands.command()
+def audit(
+    sources: Sources,
+    workspace: Folder,
+    config: Config = None,
+    include: Annotated[
+        list[str] | None, typer.Option(help="Take only paths that match, such as '*_T1w.nii.gz'.")
+    ] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="Leave out paths that match.")] = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Check folders or manifests, and write reports. A second run does only what changed."""
+    from dejascan.adapters.formats.folders import Patterns
+
+    from .. import audit
+    from ..intake import folders
+
+    folders.check_audit_paths(sources)
+    here = opened(workspace, config, create=True, scheduler=scheduler)
+    with progress_bars() as progress:
+        summary = audit.audit(here, sources, Patterns(include or (), exclude or ()), progress)
+    show_summary(summary)
+
+
+@commands.command()
+def serve(workspace: Folder, config: Config = None) -> None:
+    """Receive and check DICOM, send SRs, and serve the pages."""
+    from .. import serve
+
+    serve.serve(opened(workspace, config, create=True))
+
+
+@commands.command()
+def sweep(
+    workspace: Folder,
+    names: Annotated[
+        list[str] | None, typer.Argument(help="PACS or folders in the configuration.")
+    ] = None,
+    config: Config = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only estimate what a PACS would send.")
+    ] = False,
+    any_hour: Annotated[
+        bool, typer.Option("--any-hour", help="Also outside the PACS's hours.")
+    ] = False,
+) -> None:
+    """Sweep now. Exits with 1 if anything could not be fetched."""
+    from ..audit import sweep_now
+    from ..reports.tables import write_reports
+
+    here = opened(workspace, config, create=True)
+    with progress_bars() as progress:
+        outcomes = sweep_now(here, names or (), progress, dry_run=dry_run, any_hour=any_hour)
+    for name, done in outcomes.items():
+        lines = done.lines(name)
+        if dry_run:
+            hours = done.bytes / here.settings.pacs[name].megabytes_per_second / 3.6e9
+            size = f"{done.series:,} series, about {done.bytes / 1e6:,.0f} MB"
+            lines[0] = (
+                f"{name}: {done.studies:,} studies. To fetch: {size}, {hours:.2f} hours or more."
+            )
+        for line in lines:
+            say(line)
+    if not dry_run:
+        show_summary(write_reports(here))
+    raise typer.Exit(any(done.problems for done in outcomes.values()))
+
+
+@commands.command()
+def report(workspace: Folder, config: Config = None) -> None:
+    """Write the reports again, with the decisions made since."""
+    from ..reports.tables import write_reports
+
+    show_summary(write_reports(opened(workspace, config)))

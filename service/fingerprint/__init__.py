@@ -1,0 +1,1 @@
+"""Step 2. Sources become scans, and scans get fingerprints."""

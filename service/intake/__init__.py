@@ -1,0 +1,1 @@
+"""Step 1. Studies arrive by C-STORE, STOW-RS, sweeps and folders, and become sources."""

@@ -1,0 +1,90 @@
+"""Lets go of what a PACS has deleted, and follows what it has filed under another PatientID."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Select, delete, select, update
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.db.schema import HoldingRow, RecordRow, SourceRow, Work
+from dejascan.adapters.dicom.header import subject_of
+from dejascan.adapters.network.listing import Row
+from dejascan.adapters.network.pacs import Pacs
+from dejascan.adapters.storage.spool import Series
+from dejascan.models.types import Format, Record
+
+from ..store.sources import record_row
+
+# If this many studies, and half of all, vanish at once, a login has more likely lost its rights.
+MOST_VANISHED = 20
+
+Study = tuple[str, str]  # its Study Instance UID and subject
+
+
+def study_of(row: Row) -> Study:
+    return row["StudyInstanceUID"], subject_of(row["PatientID"], row["StudyInstanceUID"])
+
+
+def sources_of(study: Study) -> Select:
+    received = select(SourceRow).filter_by(format=Format.RECEIVED, session=study[0])
+    return received.join(SourceRow.record).where(RecordRow.subject == study[1])
+
+
+@dataclass
+class Departures:
+    db: Session
+    name: str  # of the PACS
+    removed: int = 0
+    refiled: int = 0
+
+    def follow(self, pacs: Pacs, listed: Collection[Study], go_on: Callable[[], None]) -> bool:
+        """False if so many are missing that none was let go.
+
+        A study that the listing lacks is asked for by UID, as a listing can skip one.
+        """
+        held = select(HoldingRow.study_uid, HoldingRow.subject).filter_by(pacs=self.name)
+        routed = select(SourceRow.session, RecordRow.subject).join(SourceRow.record)
+        routed = routed.where(SourceRow.origin == self.name, SourceRow.format == Format.RECEIVED)
+        known = {(uid, subject) for uid, subject in self.db.execute(held.union(routed))}
+        now_under: dict[Study, str | None] = {}
+        for study in sorted(known.difference(listed)):
+            go_on()
+            rows = pacs.find("STUDY", {"StudyInstanceUID": study[0], "PatientID": ""})
+            subjects = {subject for uid, subject in map(study_of, rows) if uid == study[0]}
+            if study[1] not in subjects:
+                now_under[study] = min(subjects, default=None)
+        if list(now_under.values()).count(None) > max(MOST_VANISHED, len(known) / 2):
+            return False
+        for study, subject in now_under.items():
+            self.let_go(study, moved_to=subject)
+            self.db.execute(
+                delete(HoldingRow).filter_by(pacs=self.name, study_uid=study[0], subject=study[1])
+            )
+            self.db.commit()
+        return True
+
+    def let_go(
+        self, study: Study, *which: ColumnElement[bool], moved_to: str | None = None
+    ) -> None:
+        """Re-filing renames the source, so that its scans keep their IDs when it is read again."""
+        db, (study_uid, subject) = self.db, study
+        elsewhere = select(HoldingRow).filter_by(study_uid=study_uid, subject=subject)
+        others = db.scalars(elsewhere.where(HoldingRow.pacs != self.name)).all()
+        for source in db.scalars(sources_of(study).where(*which)).all():
+            if any(source.label in other.series for other in others):
+                continue
+            record = Record(source.record.dataset, moved_to or "")
+            key = Series(record.dataset, record.subject, study_uid, source.label).key
+            if moved_to and not db.scalar(select(SourceRow.id).filter_by(key=key)):
+                source.key, source.record, source.signature = key, record_row(db, record), ""
+                source.files, source.work, source.origin = [], Work.MOVED, self.name
+                self.refiled += 1
+            else:
+                source.work = Work.GONE
+                self.removed += 1
+
+    def drop_unfetched(self) -> None:
+        """After a whole sweep: what was re-filed, and is no longer wanted."""
+        moved = update(SourceRow).filter_by(work=Work.MOVED, origin=self.name)
+        self.db.execute(moved.values(work=Work.GONE))
+        self.db.commit()

@@ -1,0 +1,1 @@
+"""Evaluating and training on a site's own scans."""

@@ -1,0 +1,1 @@
+"""CSV and HTML files, and exchange between sites."""

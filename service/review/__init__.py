@@ -1,0 +1,1 @@
+"""What one user may see, for pages and reports."""

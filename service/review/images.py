@@ -1,0 +1,133 @@
+"""A pair's two scans on one grid, for people to look at."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.db.schema import PairRow
+from dejascan.models.fingerprint import Preview
+from dejascan.models.volume import evenly_sampled, unpadded
+
+from ..store.pairs import Pair
+from ..workers.scan_files import Stored, load_original
+from ..workspace import Workspace
+
+MOST_SHARP_VOXELS = 20_000_000
+ABOVE_THE_EYES = np.array([0.0, 0, 8, 1])  # in the template: the level of the lateral ventricles
+
+
+@dataclass(frozen=True)
+class Shown:
+    """All that it takes to picture a pair. It can be a cache's key."""
+
+    a: Stored
+    b: Stored
+    transform: tuple[float, ...] | None
+
+    @classmethod
+    def of(cls, workspace: Workspace, db: Session, pair: Pair) -> "Shown":
+        transform = db.scalar(select(PairRow.transform).filter_by(a_id=pair.a.id, b_id=pair.b.id))
+        flat = tuple(np.ravel(transform)) if transform else None
+        return cls(pair.a.stored(workspace), pair.b.stored(workspace), flat)
+
+
+@dataclass(frozen=True)
+class Aligned:
+    volumes: tuple[np.ndarray, np.ndarray]  # uint8, RAS+
+    spacing: np.ndarray
+    focus: np.ndarray  # the voxel to look at first
+    mirrored: int | None  # which of the two is shown as its mirror image, to match the other
+    sharp: bool  # made from the scans themselves, not their previews
+
+
+def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) -> Aligned:
+    """Keeps the grid of the scan that shows more, and brings the other onto it."""
+    from scipy import ndimage  # slow to import, and most audits have nothing to picture
+
+    scans = shown.a, shown.b
+    previews = [scan.store.preview(scan.key) for scan in scans]
+    forward = np.diag([*previews[1].extent / previews[0].extent, 1])
+    forward = np.reshape(shown.transform, (4, 4)) if shown.transform else forward
+    scale = abs(np.linalg.det(forward))
+    if 0.4 < scale < 2.5:
+        fixed = int(previews[1].extent.prod() > 1.05 * scale * previews[0].extent.prod())
+    else:  # one has lost its header
+        fixed = int(np.allclose(previews[0].native_spacing, 1))
+    transform = np.linalg.inv(forward) if fixed else forward
+    originals = [
+        _original(scan, preview) for scan, preview in zip(scans, previews, strict=True) if sharp
+    ]
+    at_hand = [original for original in originals if original]
+    still, moving = (at_hand if len(at_hand) == 2 else previews)[:: -1 if fixed else 1]
+
+    head = scans[fixed].store.features(scans[fixed].key).head
+    centre = head.transform @ ABOVE_THE_EYES if head else np.linalg.inv(transform)[:, 3]
+    focus = (np.linalg.inv(_to_mm(still)) @ centre)[:3].round().astype(int)
+    focus = focus.clip(0, np.array(still.voxels.shape) - 1)
+    mapping, voxels = np.linalg.inv(_to_mm(moving)) @ transform @ _to_mm(still), still.voxels
+    if one_slice:
+        mapping[:, 3] += focus[2] * mapping[:, 2]
+        voxels = voxels[:, :, focus[2], None]
+    other = ndimage.affine_transform(
+        moving.voxels, mapping, 0, voxels.shape, order=1, mode="grid-constant"
+    )
+    other = _in_tones_of(voxels, other)
+    return Aligned(
+        (other, voxels) if fixed else (voxels, other),
+        still.extent / still.voxels.shape,
+        focus,
+        mirrored=1 - fixed if np.linalg.det(forward) < 0 else None,
+        sharp=len(at_hand) == 2,
+    )
+
+
+def faceless_png(shown: Shown) -> bytes:
+    """One axial slice of each, side by side, from which no face can be rebuilt."""
+    from PIL import Image
+
+    aligned = align_pair(shown, one_slice=True)
+    pixels = np.hstack([volume[::-1, ::-1, 0].T for volume in aligned.volumes])
+    width = round(
+        120 * pixels.shape[1] * aligned.spacing[0] / (pixels.shape[0] * aligned.spacing[1])
+    )
+    encoded = io.BytesIO()
+    Image.fromarray(pixels).resize((min(max(width, 2), 480), 120)).save(encoded, "PNG")
+    return encoded.getvalue()
+
+
+def _original(scan: Stored, preview: Preview) -> Preview | None:
+    if not (volume := load_original(scan)):
+        return None
+    voxels = volume.first[unpadded(volume.first)]
+    while voxels.size > MOST_SHARP_VOXELS:
+        finest = int(np.argmin(preview.extent / voxels.shape))
+        voxels = voxels.take(range(0, voxels.shape[finest], 2), finest)
+    low, high = np.percentile(evenly_sampled(voxels, 1 << 15), [0.5, 99.5])
+    if low < -500 < high:  # CT: a soft-tissue window
+        low, high = -160, 240
+    tones = ((voxels - low) * (255 / max(high - low, 1e-9))).clip(0, 255).astype(np.uint8)
+    return Preview(np.ascontiguousarray(tones), preview.extent, preview.native_shape)
+
+
+def _to_mm(preview: Preview) -> np.ndarray:
+    spacing = preview.extent / preview.voxels.shape
+    matrix = np.diag([*spacing, 1])
+    matrix[:3, 3] = (spacing - preview.extent) / 2
+    return matrix
+
+
+def _in_tones_of(model: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """Matches brightness where both show tissue, so that a difference shows anatomy."""
+    wanted, seen = (evenly_sampled(volume.T, 1 << 15) for volume in (model, voxels))
+    shared = (wanted > 20) & (seen > 20)
+    if shared.sum() < 100:
+        return voxels
+    source, target = (
+        np.quantile(tones[shared], np.linspace(0.05, 0.95, 7)) for tones in (seen, wanted)
+    )
+    return (
+        np.interp(range(256), [0, *source, 255], [0, *target, 255]).round().astype(np.uint8)[voxels]
+    )

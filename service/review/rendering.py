@@ -1,0 +1,38 @@
+"""The HTML templates. Everything put into them is escaped."""
+
+import re
+from importlib.resources import files
+
+import jinja2
+
+from dejascan.models.types import Kind, Level
+
+from ..cases import wording
+
+STATIC = files(__package__) / "static"
+
+
+def _date(text: str) -> str:
+    return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+
+
+def _age(text: str) -> str:
+    found = re.fullmatch(r"(\d+)([DWMY])", text)
+    units = {"D": "days", "W": "weeks", "M": "months", "Y": "years"}
+    return f"{int(found[1])} {units[found[2]]}" if found else text
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.globals |= {"wording": wording, "kinds": list(Kind), "all_levels": list(Level)}
+_TEMPLATES.filters |= {"date": _date, "age": _age, "number": "{:,}".format}
+_TEMPLATES.filters["twice"] = lambda name: (name, name)  # an option's value and its words
+
+
+def render(template: str, **values: object) -> str:
+    return _TEMPLATES.get_template(template).render(values)

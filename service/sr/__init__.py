@@ -1,0 +1,1 @@
+"""Step 5. Cases become Structured Reports in a PACS."""

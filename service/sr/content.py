@@ -1,0 +1,112 @@
+"""What an SR says. It is settled when the SR is queued, and stored until it is sent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.db.schema import CaseRow, DecisionRow, RecordRow, ReportRow, ScanRow
+from dejascan.models.types import Finding, Format
+
+from ..cases.wording import FINDINGS
+from ..config.settings import Pacs
+from ..store.pairs import pairs_of
+from ..workspace import Workspace
+
+MOST_EVIDENCE_LINES = 6
+_ACTIONS = {
+    Finding.FLAGGED: "Do not merge or delete anything because of this report alone. Open the link,"
+    " or give the case number to your PACS administrator, to have the scans compared.",
+    Finding.CONFIRMED: "Give the case number to your PACS administrator, to have the records"
+    " corrected. dejascan itself changes nothing in the PACS.",
+    Finding.WITHDRAWN: "Nothing. Disregard earlier reports on this case.",
+}
+
+
+def about_case(
+    workspace: Workspace, db: Session, report: ReportRow, earlier: Sequence[ReportRow]
+) -> dict[str, Any]:
+    """For `report.about`. `earlier` are those of the same case, record and PACS."""
+    case, finding = db.get_one(CaseRow, report.case_id), report.finding
+    if finding is Finding.WITHDRAWN:
+        about = _withdrawal(db, case, earlier[-1].about)
+    else:
+        about = _flag(db, case, report.record_id, finding, workspace.settings.pacs[report.pacs])
+    link = f"{workspace.settings.web.base}/cases/{case.id}"
+    about["texts"] += [("case", str(case.id)), ("link", link), ("action", _ACTIONS[finding])]
+    if tried := [report for report in earlier if report.sop_uid]:
+        about |= {part: tried[-1].about[part] for part in ("identity", "origin")}
+        about["predecessor"] = about["identity"]["StudyInstanceUID"], tried[-1].revision
+    return about
+
+
+def _flag(
+    db: Session, case: CaseRow, record_id: int, finding: Finding, pacs: Pacs
+) -> dict[str, Any]:
+    """Made from this record's scans alone, and from evidence in words that name nobody."""
+    sides = ((scan, pair) for pair in pairs_of(db, case.id) for scan in pair.scans)
+    rows = [(db.get_one(ScanRow, s.id), pair) for s, pair in sides if s.record_id == record_id]
+    own = [(scan, pair) for scan, pair in rows if scan.source.format is Format.RECEIVED]
+    scans = list(dict.fromkeys(scan for scan, _ in own))
+    what = FINDINGS[own[0][1].kind]
+    reviewer = _reviewer(db, case) if finding is Finding.CONFIRMED else None
+    texts = [
+        (
+            "finding",
+            f"Confirmed: {what}." if reviewer else f"Possible error: it appears that {what}.",
+        ),
+        ("review", "A reviewer has confirmed this." if reviewer else _unconfirmed(case)),
+    ]
+    evidence = dict.fromkeys(f"{_series_name(scan)}: {pair.evidence}" for scan, pair in own)
+    texts += [("evidence", line) for line in list(evidence)[:MOST_EVIDENCE_LINES]]
+    others: Sequence[RecordRow] = [record for record in case.records if record.id != record_id]
+    if pacs.name_other_records and others:
+        texts.append(("other", ", ".join(f"{r.subject} ({r.dataset})" for r in others)))
+    series = [
+        [
+            s.study_uid,
+            s.series_uid,
+            s.facts["sop_class"],
+            list(dict.fromkeys(uid for uid, _ in s.slices)),
+        ]
+        for s in scans
+    ]
+    first = scans[0]
+    return {
+        "identity": first.identity,
+        "origin": first.source.origin,
+        "series": series,
+        "texts": texts,
+        "reviewer": reviewer,
+    }
+
+
+def _withdrawal(db: Session, case: CaseRow, earlier: dict[str, Any]) -> dict[str, Any]:
+    reviewer = _reviewer(db, case) if case.live and case.rejected else None
+    if reviewer:
+        why = "A reviewer has compared the scans and rejected the flag."
+    elif case.merged_into:
+        why = f"The flag is now part of case {case.merged_into}."
+    elif case.live and case.about_patients:
+        why = "The case is open again, or no longer concerns this study."
+    else:
+        why = "The scans were corrected or removed, belong together, or show no person."
+    texts = [
+        ("finding", "Withdrawn: the earlier report on this case no longer stands."),
+        ("review", why),
+    ]
+    return earlier | {"texts": texts, "reviewer": reviewer, "predecessor": None}
+
+
+def _unconfirmed(case: CaseRow) -> str:
+    if case.revision:
+        return "Found automatically. No reviewer has confirmed it yet."
+    return "Found automatically. Nobody has reviewed it yet."
+
+
+def _reviewer(db: Session, case: CaseRow) -> str:
+    return db.get_one(DecisionRow, (case.id, case.revision)).reviewer
+
+
+def _series_name(scan: ScanRow) -> str:
+    return " ".join(filter(None, (scan.facts.get(n) for n in ("modality", "description", "date"))))

@@ -1,0 +1,125 @@
+"""Decides which SRs each PACS is owed, from each case and the last word that went there."""
+
+import itertools
+from collections import defaultdict
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session, selectinload
+
+from dejascan.adapters.db.engine import CASES_STALE, fact, set_fact
+from dejascan.adapters.db.schema import (
+    CaseRow,
+    DecisionRow,
+    PairRow,
+    ReportRow,
+    ScanRow,
+    SourceRow,
+    now,
+)
+from dejascan.models.types import Answer, Finding, Format, Kind
+
+from ..config.settings import Pacs
+from ..workspace import Workspace
+from .content import about_case
+
+
+def plan_reports(workspace: Workspace, planned_on: object = None) -> object:
+    """Safe to repeat: a report is queued only where it would say something new.
+
+    Returns a token. Given that again, it returns at once unless something has changed.
+    """
+    destinations = {name: pacs for name, pacs in workspace.settings.pacs.items() if pacs.reports}
+    fresh = now() - timedelta(seconds=workspace.settings.review.undo_seconds)
+    with workspace.db() as db:
+        state = (
+            fact(db, "cases gathered"),
+            fact(db, "baseline released"),
+            db.scalar(select(func.count()).where(DecisionRow.at <= fresh)),
+        )
+        if not destinations or state == planned_on or fact(db, CASES_STALE):
+            return planned_on
+        _plan(workspace, db, destinations, fresh)
+        db.commit()
+    return state
+
+
+def _plan(
+    workspace: Workspace, db: Session, destinations: dict[str, Pacs], fresh: datetime
+) -> None:
+    """Leaves out the cases decided since `fresh`, as those decisions may yet be undone."""
+    said: dict[tuple[int, str], dict[int, list[ReportRow]]] = defaultdict(dict)
+    for report in db.scalars(select(ReportRow).order_by(ReportRow.revision)):
+        said[report.case_id, report.pacs].setdefault(report.record_id, []).append(report)
+    undoable = select(DecisionRow.case_id).where(DecisionRow.at > fresh)
+    cases = (
+        select(CaseRow).where(CaseRow.id.not_in(undoable)).options(selectinload(CaseRow.records))
+    )
+    received = select(SourceRow.origin).filter_by(format=Format.RECEIVED).distinct()
+    suppliers = set(db.scalars(received)) | {n for n, pacs in destinations.items() if pacs.sweep}
+    reportable = _reportable(db)
+    for case, name in itertools.product(db.scalars(cases.order_by(CaseRow.id)).all(), destinations):
+        for record_id in sorted({r.id for r in case.records} | said[case.id, name].keys()):
+            origins = reportable.get((case.id, record_id), set())
+            # No PACS hears of another's patients. A QA node, which supplies none, does.
+            concerned = origins & {"", name} if name in suppliers else origins
+            finding = _due(case, destinations[name]) if concerned else Finding.WITHDRAWN
+            earlier = said[case.id, name].get(record_id, [])
+            if _is_news(case, record_id, finding, earlier):
+                report = ReportRow(case_id=case.id, record_id=record_id, pacs=name, finding=finding)
+                _queue(workspace, db, report, earlier)
+
+
+def _reportable(db: Session) -> dict[tuple[int, int], set[str]]:
+    """By case and record: the PACS that its received scans came from, for cases that are not held.
+
+    An audited folder's patients may be in no PACS, and an SR would create them there.
+    """
+    found = defaultdict(set)
+    released = set()
+    for side in (PairRow.a, PairRow.b):
+        sides = select(PairRow.case_id, ScanRow.record_id, SourceRow.origin, SourceRow.baseline)
+        sides = sides.join(side).join(ScanRow.source).where(SourceRow.format == Format.RECEIVED)
+        for case_id, record_id, origin, baseline in db.execute(sides.distinct()):
+            found[case_id or 0, record_id].add(origin)
+            if not baseline:
+                released.add(case_id)
+    return {key: origins for key, origins in found.items() if key[0] in released}
+
+
+def _due(case: CaseRow, pacs: Pacs) -> Finding:
+    """What the PACS should now be saying of the case. Saying nothing counts as withdrawn."""
+    if not case.live or case.rejected:
+        return Finding.WITHDRAWN
+    if case.answer is Answer.YES and not case.reopened:
+        return Finding.CONFIRMED
+    if case.about_patients and pacs.reports is True and case.kind is not Kind.MIXED_RECORD:
+        return Finding.FLAGGED
+    return Finding.WITHDRAWN
+
+
+def _is_news(case: CaseRow, record_id: int, finding: Finding, earlier: list[ReportRow]) -> bool:
+    said = earlier[-1].finding if earlier else Finding.WITHDRAWN
+    # New evidence for what was confirmed asks for another look, but takes nothing back.
+    reopened = said is Finding.CONFIRMED and case.status == "open" and case.answer is Answer.YES
+    return finding is not said and not (reopened and record_id in {r.id for r in case.records})
+
+
+def _queue(workspace: Workspace, db: Session, report: ReportRow, earlier: list[ReportRow]) -> None:
+    """It overtakes those that have not gone yet."""
+    for overtaken in earlier:
+        overtaken.dropped |= not overtaken.sent
+    report.revision = earlier[-1].revision + 1 if earlier else 1
+    report.about = about_case(workspace, db, report, earlier)
+    report.dropped = report.finding is Finding.WITHDRAWN and not any(r.sop_uid for r in earlier)
+    db.add(report)
+
+
+def release_baseline(workspace: Workspace) -> int:
+    """Lets the SRs from first sweeps go. Returns how many series that concerns."""
+    with workspace.db() as db:
+        held = update(SourceRow).filter_by(baseline=True).values(baseline=False)
+        released = db.scalars(held.returning(SourceRow.id)).all()
+        set_fact(db, "baseline released", now().isoformat())
+        db.commit()
+    return len(released)

@@ -1,0 +1,114 @@
+"""Sends the outbox's SRs, in order, and tries again until each is confirmed stored."""
+
+import logging
+import threading
+from datetime import timedelta
+
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.db.schema import HoldingRow, ReportRow, now
+from dejascan.adapters.dicom.sr import Content, FlaggedSeries, write_sr
+from dejascan.adapters.errors import PacsError
+from dejascan.adapters.network.pacs import NotOfferedError, Pacs
+from dejascan.models.types import Finding
+
+from ..config.clients import connect
+from ..workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+LONGEST_PAUSE_SECONDS = 60
+FAILURES_A_ROUND = 3  # then the PACS is left alone until the next round
+_REFRESHED = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
+
+
+def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
+    """Sends some of what is due. Returns how many went."""
+    settings = workspace.settings.pacs[name]
+    with workspace.db() as db:
+        due = select(ReportRow).filter_by(pacs=name).where(UNSENT, ReportRow.due <= now())
+        room = settings.daily_cap - sent_today(db, name)
+        if room <= 0:
+            due = due.filter_by(finding=Finding.WITHDRAWN)
+        failures = sent = 0
+        for report in db.scalars(due.order_by(ReportRow.attempts, ReportRow.id).limit(100)).all():
+            db.refresh(report)
+            if report.dropped or (sent >= room and report.finding is not Finding.WITHDRAWN):
+                continue
+            try:
+                _send(workspace, db, connect(workspace.settings, name), report)
+                sent += report.sent is not None
+            except PacsError as error:
+                log.warning("The SR for case %d did not reach %s: %s", report.case_id, name, error)
+                report.attempts, report.problem = report.attempts + 1, str(error)
+                pause = min(2 ** min(report.attempts - 1, 10), LONGEST_PAUSE_SECONDS)
+                report.due = now() + timedelta(seconds=pause)
+                failures += 1
+            db.commit()
+            if failures == FAILURES_A_ROUND or stop.is_set():
+                break
+    return sent
+
+
+def _send(workspace: Workspace, db: Session, pacs: Pacs, report: ReportRow) -> None:
+    identity = _current_identity(db, pacs, report)
+    if identity is None:
+        report.dropped, report.problem = True, "its study is gone, or now has another PatientID"
+        return
+    about = report.about
+    content = Content(
+        seed=f"{workspace.id} {report.case_id} {report.record_id} {report.pacs}",
+        revision=report.revision,
+        identity=identity,
+        series=[FlaggedSeries(*series) for series in about["series"]],
+        texts=about["texts"],
+        verified_by=about["reviewer"]
+        and (about["reviewer"], workspace.settings.review.organisation),
+        predecessor=about.get("predecessor"),
+    )
+    try:
+        encoded = write_sr(content)
+    except (ValueError, TypeError) as error:
+        raise PacsError("the study's attributes cannot be written into an SR") from error
+    # From here on the PACS may hold it, whatever the reply, so a later revision must answer it.
+    claim = update(ReportRow).filter_by(id=report.id, dropped=False)
+    claimed = db.scalar(claim.values(sop_uid=content.uid(report.revision)).returning(ReportRow.id))
+    db.commit()
+    if claimed:
+        pacs.store(encoded)
+        report.sent, report.problem = now(), ""
+        log.info("Sent the %s SR for case %d to %s", report.finding, report.case_id, report.pacs)
+
+
+def _current_identity(db: Session, pacs: Pacs, report: ReportRow) -> dict[str, str] | None:
+    """The study as the PACS files it now. None if the SR would revive a deleted or merged one."""
+    identity = report.about["identity"]
+    study_uid = identity["StudyInstanceUID"]
+    try:
+        query = dict.fromkeys(_REFRESHED, "") | {"StudyInstanceUID": study_uid}
+        studies = [s for s in pacs.find("STUDY", query) if s["StudyInstanceUID"] == study_uid]
+    except NotOfferedError:
+        return identity
+    if not studies:
+        swept = db.scalar(select(HoldingRow.pacs).filter_by(pacs=report.pacs, study_uid=study_uid))
+        earlier = select(ReportRow.id).filter_by(case_id=report.case_id, record_id=report.record_id)
+        delivered = db.scalar(
+            earlier.filter_by(pacs=report.pacs).where(ReportRow.sent.is_not(None))
+        )
+        return None if swept or delivered or report.about["origin"] == report.pacs else identity
+    same = [study for study in studies if study["PatientID"] == identity["PatientID"]]
+    if not same and report.finding is not Finding.WITHDRAWN:
+        return None
+    current = (same or studies)[0]
+    return identity | (
+        {name: value for name, value in current.items() if value} if same else current
+    )
+
+
+UNSENT = ReportRow.sent.is_(None) & ~ReportRow.dropped
+
+
+def sent_today(db: Session, name: str) -> int:
+    recent = select(func.count()).where(ReportRow.sent > now() - timedelta(days=1))
+    return db.scalar(recent.where(ReportRow.pacs == name)) or 0

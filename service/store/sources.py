@@ -1,0 +1,147 @@
+"""The job table's front door: every input, by whichever way it came, is registered here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import insert, select, update
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.db.engine import in_parts
+from dejascan.adapters.db.schema import RecordRow, SourceRow, Work, storable
+from dejascan.adapters.files import short_digest
+from dejascan.adapters.storage.spool import Series
+from dejascan.models.types import Format, Record, Status
+
+from ..workspace import Workspace
+
+_KNOWN = select(
+    SourceRow.id,
+    SourceRow.key,
+    SourceRow.origin,
+    SourceRow.label,
+    SourceRow.signature,
+    SourceRow.work,
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    format: Format
+    record: Record
+    session: str = ""
+    files: Sequence[str] = ()
+    signature: str = ""
+    series_uid: str = ""
+    problem: tuple[Status, str] | None = None
+
+    @property
+    def key(self) -> str:
+        return short_digest([self.label, self.record.dataset, self.record.subject, self.series_uid])
+
+
+def unusable(label: str, record: Record, status: Status, reason: str) -> Source:
+    return Source(label, Format.OTHER, record, problem=(status, reason))
+
+
+def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None:
+    """Makes what was found under each audited path all that the workspace holds from it."""
+    current = {
+        source.key: (storable(origin), source)
+        for origin, sources in found.items()
+        for source in sources
+        if source.record not in workspace.forgotten
+    }
+    origins, labels = set(map(storable, found)), {storable(s.label) for _, s in current.values()}
+    with workspace.db() as db:
+        audited = db.connection().execute(_KNOWN.where(SourceRow.format != Format.RECEIVED))
+        known = {row.key: row for row in audited}
+        due = {
+            key: (origin, source)
+            for key, (origin, source) in current.items()
+            if _is_due(workspace, source, known.get(key))
+        }
+        records = _record_ids(db, [source.record for _, source in due.values()])
+        new, changed = [], []
+        for (key, (origin, source)), record_id in zip(due.items(), records, strict=True):
+            values = _as_job(workspace, source, record_id) | {"origin": origin}
+            if key in known:
+                changed.append(values | {"id": known[key].id})
+            else:
+                new.append(values | {"key": key})
+        for key, row in known.items():
+            if key in current and row.origin != current[key][0]:
+                changed.append({"id": row.id, "origin": current[key][0]})
+            # A file that is now listed under another record must not be flagged as its own copy.
+            # It is removed once the new sources have had their chance to take over its scans.
+            elif key not in current and (row.origin in origins or row.label in labels):
+                changed.append({"id": row.id, "work": Work.GONE})
+        for statement, rows in ((insert(SourceRow), new), (update(SourceRow), changed)):
+            if rows:
+                db.execute(statement, rows)
+        db.commit()
+
+
+def register_received(workspace: Workspace, series: Series, files: list[Path]) -> None:
+    names = [str(file.relative_to(workspace.folder)) for file in files]
+    record = Record(series.dataset, series.subject)
+    signature = short_digest(sorted(names))
+    source = Source(series.series_uid, Format.RECEIVED, record, series.study_uid, names, signature)
+    with workspace.db() as db:
+        known = db.execute(_KNOWN.filter_by(key=series.key)).first()
+        if _is_due(workspace, source, known):
+            values = _as_job(workspace, source, *_record_ids(db, [record]))
+            if known:
+                db.execute(update(SourceRow).filter_by(id=known.id).values(values))
+            else:
+                origin = {"origin": series.pacs, "baseline": series.baseline}
+                db.add(SourceRow(key=series.key, **origin, **values))
+            db.commit()
+
+
+def record_row(db: Session, record: Record) -> RecordRow:
+    """Made if it is new."""
+    query = select(RecordRow).filter_by(dataset=record.dataset, subject=record.subject)
+    return db.scalar(query) or RecordRow(dataset=record.dataset, subject=record.subject)
+
+
+def _record_ids(db: Session, records: Sequence[Record]) -> list[int]:
+    """Those that are new are made."""
+    names = [(storable(record.dataset), storable(record.subject)) for record in records]
+    columns = RecordRow.dataset, RecordRow.subject, RecordRow.id
+    ids: dict[tuple[str, str], int] = {}
+    for part in in_parts(list(dict.fromkeys(names))):
+        datasets, subjects = map(set, zip(*part, strict=True))
+        held = select(*columns).where(columns[0].in_(datasets), columns[1].in_(subjects))
+        ids |= {(dataset, subject): n for dataset, subject, n in db.execute(held)}
+        if new := [{"dataset": d, "subject": s} for d, s in part if (d, s) not in ids]:
+            made = db.execute(insert(RecordRow).returning(*columns), new)
+            ids |= {(dataset, subject): n for dataset, subject, n in made}
+    return [ids[name] for name in names]
+
+
+def _signature(workspace: Workspace, source: Source) -> str:
+    derived = workspace.settings.check.include_derived
+    return short_digest([source.signature, source.session, source.problem, derived])
+
+
+def _is_due(workspace: Workspace, source: Source, known: Any) -> bool:
+    """One that failed is also tried again, as the cause may have passed."""
+    if not known or known.work in (Work.FAILED, Work.GONE):
+        return True
+    return known.signature != _signature(workspace, source)
+
+
+def _as_job(workspace: Workspace, source: Source, record_id: int) -> dict[str, Any]:
+    return {
+        "label": source.label,
+        "format": source.format,
+        "files": list(source.files),
+        "problem": source.problem and {"status": source.problem[0], "reason": source.problem[1]},
+        "record_id": record_id,
+        "session": source.session,
+        "signature": _signature(workspace, source),
+        "work": Work.WAITING,
+    }

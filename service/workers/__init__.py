@@ -1,0 +1,1 @@
+"""What runs in a worker process, and how it gets there."""

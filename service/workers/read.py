@@ -1,0 +1,156 @@
+"""A worker's first job: from a source's files to scans with digests, a preview and a NIfTI file."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dejascan.adapters.dicom.frames import read_frames, read_texts
+from dejascan.adapters.dicom.header import IDENTITY
+from dejascan.adapters.dicom.volumes import Stack, build_stacks
+from dejascan.adapters.errors import SkippedError, UnreadableError
+from dejascan.adapters.formats.folders import absence
+from dejascan.adapters.formats.nifti import (
+    Sidecar,
+    Slice,
+    canonical,
+    read_nifti,
+    read_sidecar,
+    write_nifti,
+)
+from dejascan.adapters.limits import check_shape
+from dejascan.adapters.storage.fingerprints import FingerprintStore
+from dejascan.models.features.copy_code import copy_code
+from dejascan.models.features.digests import digest
+from dejascan.models.types import Status
+from dejascan.models.volume import Volume
+
+LEAST_SIDE = 3  # a thinner scan gets the exact check only
+_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "Modality")
+_FACTS = {
+    "modality": "Modality",
+    "description": "SeriesDescription",
+    "date": "StudyDate",
+    "sex": "PatientSex",
+    "age": "PatientAge",
+}
+
+
+@dataclass(frozen=True)
+class ReadScan:
+    part: str = ""
+    status: Status = Status.PENDING
+    reason: str = ""
+    sha256: str | None = None
+    ranks: str | None = None
+    fingerprint_key: str | None = None
+    code: bytes = b""
+    uids: Sidecar = field(default_factory=Sidecar)
+    instances: dict[int, int | None] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    identity: dict[str, str] = field(default_factory=dict)
+    nifti: Path | None = None
+    derived: bool = False
+    irregular: bool = False
+
+
+def not_read(error: Exception, part: str = "") -> ReadScan:
+    status = Status.SKIPPED if isinstance(error, SkippedError) else Status.FAILED
+    return ReadScan(part, status, str(error))
+
+
+def read_nifti_source(path: Path, store: FingerprintStore) -> list[ReadScan]:
+    try:
+        if absent := absence(path):
+            raise UnreadableError(absent)
+        scan = _fingerprinted(read_nifti(path), store)
+    except (SkippedError, UnreadableError) as error:
+        return [not_read(error)]
+    uids, note = read_sidecar(path)
+    instances: dict[int, int | None] = {
+        _uid_digest(s): None for s in uids.Slices if s.SOPInstanceUID
+    }
+    facts = scan.facts | {"modality": uids.Modality}
+    return [replace(scan, reason=scan.reason or note, uids=uids, instances=instances, facts=facts)]
+
+
+def read_dicom_source(
+    files: Sequence[Path], store: FingerprintStore, nifti_folder: Path, *, include_derived: bool
+) -> list[ReadScan]:
+    scans, instances, voxels = [], [], 0
+    for path in files:
+        try:
+            frames = read_frames(path)
+        except SkippedError as error:
+            scans.append(not_read(error, f"skipped: {error}"))
+        except UnreadableError as error:
+            scans.append(replace(not_read(error, f"file {path.name}"), facts={"file": str(path)}))
+        else:
+            instances.append(frames)
+            last = path
+            voxels += sum(frame.pixels.size for frame in frames)
+            check_shape((1000, 1000, voxels // 1_000_000))
+    if instances:
+        texts = read_texts(last, (*IDENTITY, *_UIDS, *_FACTS.values()))
+        for stack in build_stacks(instances, texts["Modality"]):
+            try:
+                if stack.frames[0].localizer and not include_derived:
+                    raise SkippedError("a localizer")
+                scans.append(_converted(stack, texts, store, nifti_folder))
+            except SkippedError as error:
+                scans.append(not_read(error, f"skipped: {error}"))
+            except UnreadableError as error:
+                scans.append(not_read(error, stack.name))
+    return list({scan.part: scan for scan in scans}.values())
+
+
+def _converted(
+    stack: Stack, texts: dict[str, str], store: FingerprintStore, folder: Path
+) -> ReadScan:
+    voxels, frames = stack.voxels(), stack.frames
+    scan = _fingerprinted(canonical(voxels, stack.affine), store)
+    study, series, sop_class, modality = (texts[name] for name in _UIDS)
+    uids = Sidecar(study, series, sop_class, modality, [Slice(f.sop_uid, f.number) for f in frames])
+    path = (
+        folder / f"{hashlib.sha256(f'{stack.name}{scan.sha256}'.encode()).hexdigest()[:16]}.nii.gz"
+    )
+    write_nifti(path, voxels, stack.affine, uids)
+
+    contents = defaultdict(set)
+    for piece, frame in zip(uids.Slices, frames, strict=True):
+        contents[_uid_digest(piece)].add(frame.content)
+    return replace(
+        scan,
+        part=stack.name,
+        reason=scan.reason or "; ".join(stack.flaws),
+        uids=uids,
+        instances={uid: min(pixels) for uid, pixels in contents.items()},
+        facts=scan.facts | {fact: texts[name] for fact, name in _FACTS.items()},
+        identity={name: texts[name] for name in IDENTITY},
+        nifti=path,
+        derived=frames[0].reformat or frames[0].localizer,
+        irregular=bool(stack.flaws),
+    )
+
+
+def _fingerprinted(volume: Volume, store: FingerprintStore) -> ReadScan:
+    from dejascan.models.imaging.preview import make_preview  # torch is for workers only
+
+    digests = digest(volume)
+    spacing = [round(float(mm), 3) for mm in volume.spacing]
+    scan = ReadScan(sha256=digests.values, facts={"shape": volume.voxels.shape, "spacing": spacing})
+    if digests.blank:
+        return replace(scan, status=Status.SKIPPED, reason="blank: every voxel has the same value")
+    if min(volume.voxels.shape[:3]) < LEAST_SIDE:
+        return replace(scan, ranks=digests.ranks, reason="too thin for more than the exact check")
+    key = hashlib.sha256(f"{digests.values} {spacing}".encode()).hexdigest()[:32]
+    if not store.has_preview(key):
+        store.save_preview(key, make_preview(volume))
+    return replace(scan, ranks=digests.ranks, fingerprint_key=key, code=copy_code(volume))
+
+
+def _uid_digest(piece: Slice) -> int:
+    name = f"{piece.SOPInstanceUID} {piece.Frame}".encode(errors="replace")
+    return int.from_bytes(hashlib.sha256(name).digest()[:8], signed=True)

@@ -1,0 +1,79 @@
+import random
+from datetime import date
+from fnmatch import fnmatchcase
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dejascan.adapters.network.listing import StudyListing, list_series
+
+
+class CappedPacs:
+    """Matches as PS3.4 C.2.2.2 says, and cuts each answer without a word."""
+
+    def __init__(self, rows, cap):
+        self.rows, self.cap, self.queries = rows, cap, 0
+
+    def find(self, level, query):
+        self.queries += 1
+        wanted = {key: value for key, value in query.items() if value}
+        found = [
+            r for r in self.rows if all(matches(k, r.get(k, ""), v) for k, v in wanted.items())
+        ]
+        return [{key: row.get(key, "") for key in query} for row in found[: self.cap]]
+
+
+def matches(key, value, wanted):
+    if key in ("StudyDate", "StudyTime"):
+        low, high = wanted.split("-")
+        return bool(value) and low <= value <= (high or "9" * 20)
+    return fnmatchcase(value, wanted)
+
+
+def studies(seed, count, days, times):
+    rng = random.Random(seed)
+    return [
+        {
+            "StudyInstanceUID": f"1.{n}",
+            "PatientID": f"P{n * 7}",
+            "StudyDate": rng.choice(days),
+            "StudyTime": rng.choice(times),
+        }
+        for n in range(count)
+    ]
+
+
+@given(
+    st.integers(0, 1000),
+    st.integers(0, 60),
+    st.integers(5, 30),
+    st.lists(st.sampled_from(["20191231", "20200101", "20200229", "20260105", ""]), min_size=1),
+    st.lists(st.sampled_from(["000000", "120000", "120000.5", "235959", ""]), min_size=1),
+)
+def test_every_study_is_found_whatever_the_cap(seed, count, cap, days, times):
+    listing = StudyListing(CappedPacs(studies(seed, count, days, times), cap), None, None)
+    assert len(listing.studies) == count
+    assert listing.complete
+
+
+def test_an_uncapped_pacs_is_asked_little_and_dates_are_kept_to():
+    days = [f"2020{month:02}01" for month in range(1, 13)]
+    pacs = CappedPacs(studies(0, 500, days, ["120000"]), 9999)
+    listing = StudyListing(pacs, date(2020, 3, 1), date(2020, 8, 31))
+    assert {study["StudyDate"] for study in listing.studies} == set(days[2:8])
+    assert pacs.queries == 4
+
+
+def test_what_cannot_be_split_is_owned_up_to():
+    rows = [row | {"PatientID": "P"} for row in studies(0, 30, ["20200101"], ["120000"])]
+    rows += [{"StudyInstanceUID": "2", "PatientID": "Q", "StudyDate": "20210101"}]
+    assert not StudyListing(CappedPacs(rows, 10), None, None).complete
+
+
+def test_a_study_s_series_are_found_past_the_cap():
+    rows = [
+        {"StudyInstanceUID": "1", "SeriesInstanceUID": f"1.{n}", "SeriesNumber": f"{n}01"}
+        for n in range(1, 15)
+    ]
+    found, complete = list_series(CappedPacs(rows, 10), {"StudyInstanceUID": "1"}, 14)
+    assert (len(found), complete) == (14, True)

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+import torch
+
+from dejascan.models.features.extract import measure
+from dejascan.models.fingerprint import mirrored
+from dejascan.models.imaging.preview import make_preview
+from dejascan.models.verify.keypoint_transform import find_consensus
+from dejascan.models.volume import Volume
+from demo.heads import synthetic_phantom
+from support import blob, changed, head, side
+
+
+def embedding(volume):
+    return side(volume).features.head.embedding
+
+
+def test_embeddings_tell_a_person_from_a_stranger():
+    assert embedding(head(1)) @ embedding(head(1, 1)) > 0.7
+    assert abs(embedding(head(1)) @ embedding(head(2))) < 0.25
+
+
+def test_a_mirror_image_needs_no_second_pass():
+    flipped = embedding(changed(head(1), head(1).voxels[::-1]))
+    assert flipped @ mirrored(embedding(head(1))) > 0.95
+    assert flipped @ embedding(head(1)) < 0.3
+
+
+@pytest.mark.parametrize("size", [0.75, 1.15])
+def test_small_and_large_heads_are_aligned(size):
+    assert embedding(Volume(head(1).voxels, head(1).spacing * size)) @ embedding(head(1)) > 0.7
+
+
+def test_keypoints_keep_their_places_when_voxels_change_size():
+    finer = Volume(np.kron(head(1).voxels, np.ones((2, 1, 2), np.float32)), np.array([1.0, 2, 1]))
+    found = find_consensus(side(head(1)).features.keypoints, side(finer).features.keypoints)
+    assert found.votes > 80
+    assert np.allclose(found.transform, np.eye(4), atol=0.3)
+
+
+def test_keypoints_are_bounded_and_their_descriptors_are_ranks():
+    keypoints = side(blob(1, (110, 110, 70))).features.keypoints
+    assert 300 < len(keypoints) <= 600
+    assert (np.sort(keypoints.descriptors) == np.arange(64)).all()
+
+
+@pytest.mark.parametrize(
+    "voxels",
+    [
+        lambda: synthetic_phantom(0).voxels,
+        lambda: head(1).voxels > 200,
+        lambda: (np.indices((60, 60, 60)) // 10).sum(0) % 2,
+        lambda: np.random.default_rng(0).random((60, 60, 60)),
+        lambda: head(1).voxels + head(1).voxels[::-1],
+    ],
+    ids=["phantom", "mask", "test pattern", "noise", "symmetric template"],
+)
+def test_what_is_not_anatomy(voxels):
+    assert side(head(1)).features.anatomy
+    assert not side(changed(head(1), voxels())).features.anatomy
+
+
+@pytest.mark.parametrize("spacing", [(1e-3, 1e-3, 1e-3), (500, 500, 500), (0.01, 1, 900)])
+@pytest.mark.parametrize("shape", [(3, 3, 3), (200, 3, 40)])
+def test_odd_geometry_and_gaps_are_measured_without_error(shape, spacing):
+    voxels = blob(1, shape).voxels
+    voxels[1, 1, 1], voxels[2, 2, 2] = np.nan, np.inf
+    assert side(Volume(voxels, np.array(spacing, float))).features.head is None
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        "cpu",
+        pytest.param(
+            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+        ),
+    ],
+)
+def test_a_batch_gives_each_scan_the_fingerprint_that_the_cpu_gives_it_alone(device):
+    cropped = changed(head(2), head(2).voxels[4:, :-9, 12:])
+    thick = Volume(head(3).voxels[:, :, ::2], np.array([2.0, 2, 4]))
+    volumes = [
+        head(1),
+        blob(1, (44, 44, 30)),
+        cropped,
+        blob(2, (50, 40, 28)),
+        thick,
+        blob(3, (3, 3, 3)),
+    ]
+    previews = list(map(make_preview, volumes))
+    for preview, together in zip(previews, measure(previews, device), strict=True):
+        (alone,) = measure([preview], "cpu")
+        assert (bool(alone.head), alone.anatomy) == (bool(together.head), together.anatomy)
+        assert not alone.head or alone.head.embedding @ together.head.embedding > 0.999
+        assert np.abs(alone.thumbnail - together.thumbnail).max() <= 1
+        own, other = ({tuple(p) for p in f.keypoints.positions.round(1)} for f in (alone, together))
+        assert len(own ^ other) <= 0.03 * len(own)

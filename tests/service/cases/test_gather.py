@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse import coo_array, csgraph
+
+from dejascan.adapters.db.schema import CaseRow
+from dejascan.adapters.errors import UserError
+from dejascan.models.types import Answer
+from dejascan.service.api import Archive
+from dejascan.service.cases import decisions
+from dejascan.service.cases.components import CROWD, Sets
+from dejascan.service.cases.known_links import import_links
+from dejascan.service.check import verifier as comparing
+from dejascan.service.workers import verify as matching
+from demo.heads import synthetic_phantom
+from support import BODY, blob, case_of, changed, decide, flagged, head, manifest, table
+
+
+def rescan(volume, visit):
+    """The same smooth anatomy under new noise."""
+    noise = np.random.default_rng(visit).normal(0, 25, volume.voxels.shape)
+    return changed(volume, volume.voxels + noise)
+
+
+def groups(workspace):
+    return [
+        ([r.subject for r in g.records], g.conflicts) for g in Archive(workspace.folder).groups()
+    ]
+
+
+@given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=25))
+def test_sets_are_connected_components(edges):
+    sets = Sets()
+    for edge in edges:
+        sets.join(*edge)
+    graph = coo_array((np.ones(len(edges)), np.reshape(edges, (-1, 2)).T.astype(int)), (20, 20))
+    labels = csgraph.connected_components(graph, directed=False)[1]
+    assert all(sets[n] == set(np.flatnonzero(labels == labels[n])) for n in range(20))
+
+
+def test_many_scans_of_two_records_are_one_case(tmp_path, audited):
+    out = audited(
+        manifest(tmp_path, [("d", subject, blob(n)) for n in range(10) for subject in "AB"])
+    )
+    assert [pair["case"] for pair in table(out, "pairs")] == ["1"] * 10
+
+
+def test_one_phantom_under_300_ids_is_one_case_and_no_group(tmp_path, audited):
+    phantom = changed(blob(1), synthetic_phantom(0).voxels[::3, ::3, ::3] // 100)
+    out = audited(manifest(tmp_path, [("qa", str(n), phantom) for n in range(300)]))
+    assert {(row["case"], row["person"]) for row in table(out, "cases")} == {("1", "no")}
+    assert (len(table(out, "cases")), len(table(out, "pairs")), table(out, "groups")) == (
+        300,
+        299,
+        [],
+    )
+
+
+def test_a_lifelike_phantom_costs_linear_time_and_is_no_person(tmp_path, audited, monkeypatch):
+    compared = []
+    monkeypatch.setattr(
+        comparing, "compare", lambda *job: compared.append(1) or matching.compare(*job)
+    )
+    out = audited(manifest(tmp_path / "a", [("qa", str(n), rescan(BODY, n)) for n in range(3)]))
+    assert {row["kind"] for row in table(out, "cases")} == {"same_person"}
+    count = 3 * CROWD
+    audited(manifest(tmp_path / "b", [("qa", str(n), rescan(BODY, n)) for n in range(3, count)]))
+    assert {(row["kind"], row["person"]) for row in table(out, "cases")} == {("same_object", "no")}
+    assert len({row["case"] for row in table(out, "cases")}) == 1
+    assert len(table(out, "cases")) == count
+    assert len(compared) < 4 * count
+
+
+def test_a_misfiled_study_links_two_cases_and_no_records(tmp_path, workspace, audited):
+    rows = [("d", "A", head(1)), ("d", "A", head(1, 1)), ("d", "A", head(2)), ("d", "B", head(2))]
+    out = audited(manifest(tmp_path, rows))
+    mixed, shared = case_of(out, "A"), case_of(out, "A", "B")
+    links = {int(row["case"]): int(row["linked_cases"]) for row in table(out, "cases")}
+    assert links == {mixed: shared, shared: mixed}
+    (evidence,) = {
+        row["evidence"].partition("). ")[2]
+        for row in table(out, "pairs")
+        if row["kind"] == "mixed_record"
+    }
+    assert evidence == "One person is in scans 1, 2, and another in scan 3."
+    decide(workspace, shared, Answer.YES)
+    assert groups(workspace) == []
+    decide(workspace, mixed, Answer.NO)
+    assert groups(workspace) == [(["A", "B"], [])]
+
+
+def test_only_yes_links_and_a_no_in_a_chain_is_a_conflict(tmp_path, workspace, audited):
+    out = audited(manifest(tmp_path, [("d", s, rescan(BODY, n)) for n, s in enumerate("ABC")]))
+    for subjects, answer, expected in [
+        ("AB", Answer.MAYBE, []),
+        ("AC", Answer.NO, []),
+        ("AB", Answer.YES, [(["A", "B"], [])]),
+        ("BC", Answer.YES, [(["A", "B", "C"], [case_of(out, "A", "C")])]),
+    ]:
+        decide(workspace, case_of(out, *subjects), answer)
+        assert groups(workspace) == expected
+
+
+def test_a_decision_stays_until_evidence_of_a_new_kind(tmp_path, workspace, audited):
+    rows = [("d", "A", rescan(BODY, 0)), ("d", "B", rescan(BODY, 1))]
+    audited(manifest(tmp_path, rows))
+    decide(workspace, 1, Answer.NO)
+    for volume, status in [(rescan(BODY, 2), "no"), (rescan(BODY, 0), "open")]:
+        rows.append(("d", "B", volume))
+        out = audited(manifest(tmp_path, rows))
+        assert {(row["case"], row["status"]) for row in table(out, "cases")} == {("1", status)}
+
+
+def test_a_refiled_scan_keeps_its_decision(tmp_path, workspace, audited):
+    audited(listed := manifest(tmp_path, [("d", "A", blob(1)), ("d", "B", blob(1))]))
+    decide(workspace, 1, Answer.NO)
+    listed.write_text(listed.read_text().replace(",B", ",C"))
+    cases = [
+        (row["case"], row["subject"], row["status"]) for row in table(audited(listed), "cases")
+    ]
+    assert cases == [("1", "A", "no"), ("1", "C", "no")]
+
+
+def test_undo_steps_back_and_a_stale_reviewer_is_told(tmp_path, workspace, audited):
+    audited(manifest(tmp_path, [("d", "A", blob(1)), ("d", "B", blob(1))]))
+    with workspace.db() as late:
+        seen = late.get(CaseRow, 1)
+        decide(workspace, 1, Answer.YES)
+        with pytest.raises(decisions.ConflictError, match="reviewer has decided"):
+            decisions.decide(late, seen, 0, Answer.NO, "other", "")
+    decide(workspace, 1, Answer.NO)
+    with workspace.db() as db:
+        for revision in (2, 3):
+            decisions.undo(db, db.get(CaseRow, 1), revision, "other")
+        with pytest.raises(decisions.ConflictError, match="no decision"):
+            decisions.undo(db, db.get(CaseRow, 1), 4, "other")
+        steps = [(d.replaced, d.answer) for d in decisions.history(db, 1)]
+    assert steps == [(None, "yes"), ("yes", "no"), ("no", "yes"), ("yes", None)]
+
+
+def test_known_links_raise_no_case(tmp_path, workspace, audited):
+    table_path = tmp_path / "links.csv"
+    header = "Dataset A;Subject A;Dataset B;Subject B;Relation\n"
+    table_path.write_text(header + "d;A;d;B;Merged\nd;C;d;D;Twins\nd;E;d;F;twin\n")
+    assert import_links(workspace, table_path, replace=False)[0] == 3
+    volumes = [blob(2), blob(2), rescan(BODY, 0), rescan(BODY, 1), blob(3), blob(3)]
+    out = audited(manifest(tmp_path, [("d", s, v) for s, v in zip("ABCDEF", volumes, strict=True)]))
+    assert len(flagged(out)) == 3
+    assert {row["subject"] for row in table(out, "cases")} == {"E", "F"}
+    assert (["A", "B"], []) in groups(workspace)
+    table_path.write_text(header + "d;A;d;B;friend\n")
+    with pytest.raises(UserError, match='line 2: "friend" is not one of'):
+        import_links(workspace, table_path, replace=True)

@@ -1,0 +1,58 @@
+import errno
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dejascan.adapters.errors import UnreadableError
+from dejascan.service.fingerprint import measure as measuring
+from dejascan.service.workers import pool as compute
+from dejascan.service.workers import verify as matching
+from dejascan.service.workers.jobs import run_each
+from dejascan.service.workers.pool import Device
+from support import blob, flagged, head, manifest, table
+
+
+def doubled(number):
+    if number < 0:
+        raise UnreadableError(str(number))
+    return 2 * number
+
+
+@given(st.lists(st.integers(-3, 20)), st.integers(1, 7))
+def test_a_bad_item_costs_its_batch_mates_nothing(numbers, together):
+    with ThreadPoolExecutor(2) as workers:
+        jobs = enumerate(partial(doubled, n) for n in numbers)
+        results = sorted(run_each(workers, jobs, together), key=lambda result: result[0])
+    assert [str(r) for _, r in results] == [str(n if n < 0 else 2 * n) for n in numbers]
+
+
+def test_a_full_disk_is_not_blamed_on_the_input():
+    def fill():
+        raise OSError(errno.ENOSPC, "full")
+
+    with ThreadPoolExecutor(1) as workers, pytest.raises(OSError, match="full"):
+        list(run_each(workers, [(0, fill)]))
+
+
+def test_a_device_is_fed_batches_while_sources_are_still_read(tmp_path, audited, monkeypatch):
+    """As a GPU is, with the CPU in its place."""
+    batches, steps = [], []
+
+    def measure(*arguments):
+        batches.append(len(arguments[-1]))
+        return matching.measure_previews(*arguments)
+
+    monkeypatch.setattr(measuring, "measure_previews", measure)
+    monkeypatch.setattr(measuring, "AHEAD", 0)  # so that the order of steps is certain
+    volumes = [head(1), blob(1), head(2), head(1, 1), blob(2), blob(3)]
+    listed = manifest(tmp_path, [("d", str(n), volume) for n, volume in enumerate(volumes)])
+    with ThreadPoolExecutor(1) as owner:
+        monkeypatch.setattr(compute.Compute, "device", Device("cpu", owner, 4))
+        out = audited(listed, progress=lambda step, *_: steps.append(step[0]))
+    assert batches == [4, 2]
+    assert "".join(steps).startswith("RRRRFFFFRRFF")
+    assert flagged(out) == [("same_person", "0", "3")]
+    assert {scan["status"] for scan in table(out, "scans")} == {"checked"}
