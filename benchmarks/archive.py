@@ -170,7 +170,7 @@ def _audit_with_clocks() -> None:
 
         return run_it
 
-    LiveIndex.holding = clocked("Building the index", LiveIndex.holding)
+    LiveIndex.updated = clocked("Building the index", LiveIndex.updated)
     check.search = clocked("Searching", check.search)
     check.find_similar = clocked("Verifying", check.find_similar)
     atexit.register(lambda: print_table(("Step", "Seconds"), spent.items()))

@@ -7,8 +7,8 @@ import faiss
 import numpy as np
 
 from dejascan.adapters.search.codes import CodeIndex, code_centres
-from dejascan.adapters.search.index import MOST_NEIGHBOURS
-from dejascan.models.features.copy_code import MOST_DIFFERING_BITS
+from dejascan.adapters.search.index import MAX_NEIGHBOURS
+from dejascan.models.features.copy_code import MAX_DIFFERING_BITS
 from dejascan.service.check.index import SAMPLED_EVERY
 from dejascan.service.check.run import BATCH
 
@@ -37,17 +37,17 @@ def _measure(count: int) -> dict[str, object]:
         index = CodeIndex(code_centres(codes[::SAMPLED_EVERY], count))
         index.add(codes, np.arange(count))
         for start in range(0, count, BATCH):
-            results = enumerate(index.search(codes[start : start + BATCH], MOST_NEIGHBOURS), start)
+            results = enumerate(index.search(codes[start : start + BATCH], MAX_NEIGHBOURS), start)
             found.update((number, bits) for number, (_, bits) in results if number in found)
 
     ours, exact = seconds(all_against_all), []
     theirs = seconds(
-        lambda: exact.extend(faiss.knn_hamming(rows[list(found)], rows, MOST_NEIGHBOURS)[0])
+        lambda: exact.extend(faiss.knn_hamming(rows[list(found)], rows, MAX_NEIGHBOURS)[0])
     )
     # By distances, as the two may break ties at the last place differently. Less the code itself.
-    wanted = [bits[bits <= MOST_DIFFERING_BITS] for bits in exact]
+    wanted = [bits[bits <= MAX_DIFFERING_BITS] for bits in exact]
     hits = sum(
-        np.minimum(*(np.bincount(b, minlength=MOST_DIFFERING_BITS + 1) for b in both)).sum() - 1
+        np.minimum(*(np.bincount(b, minlength=MAX_DIFFERING_BITS + 1) for b in both)).sum() - 1
         for both in zip(found.values(), wanted, strict=True)
     )
     matches = sum(map(len, wanted)) - CHECKED

@@ -8,7 +8,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from dejascan.adapters.formats.nifti import read_nifti
-from dejascan.models.features.copy_code import CODE_BITS, MOST_DIFFERING_BITS, SIDE
+from dejascan.models.features.copy_code import CODE_BITS, MAX_DIFFERING_BITS, SIDE
 from dejascan.models.imaging.grid import Grid
 
 from .common import real_volumes
@@ -36,7 +36,7 @@ def generate_codes(count: int, rng: np.random.Generator) -> np.ndarray:
     codes = np.concatenate(parts)
     for copy in range(0, count, COPY_EVERY):
         codes[copy] = with_flips(
-            codes[rng.integers(count)], rng.integers(MOST_DIFFERING_BITS) + 1, rng
+            codes[rng.integers(count)], rng.integers(MAX_DIFFERING_BITS) + 1, rng
         )
     return codes
 

@@ -14,7 +14,7 @@ import numpy as np
 from sqlalchemy import func, insert, select, update
 
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import FingerprintRow, ScanRow, SourceRow, VectorsRow, Work
+from dejascan.adapters.db.schema import FingerprintRow, JobState, ScanRow, SourceRow, VectorsRow
 from dejascan.models.fingerprint import DESCRIPTOR_SIZE, EMBEDDING_SIZE
 from dejascan.models.types import Status
 from dejascan.service.store.fingerprints import INDEXED_KEYPOINTS
@@ -52,7 +52,7 @@ def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Wor
     basis = np.linalg.qr(rng.standard_normal((EMBEDDING_SIZE, EMBEDDING_RANK)))[0].T.astype("<f4")
     with workspace.db() as db:
         waiting = select(SourceRow.id, SourceRow.record_id, SourceRow.label).filter_by(
-            work=Work.WAITING
+            work=JobState.WAITING
         )
         sources = db.execute(waiting).all()
         codes = iter(generate_codes(len(sources), rng))
@@ -77,7 +77,7 @@ def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Wor
             for table, values in new.items():
                 db.execute(insert(table), values)
             db.commit()
-        db.execute(update(SourceRow).filter_by(work=Work.WAITING).values(work=Work.DONE))
+        db.execute(update(SourceRow).filter_by(work=JobState.WAITING).values(work=JobState.DONE))
         db.execute(update(ScanRow).filter_by(status=Status.CHECKED).values(status=Status.PENDING))
         db.commit()
 

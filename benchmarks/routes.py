@@ -10,8 +10,8 @@ from sqlalchemy import select
 
 from dejascan.adapters.db.schema import FingerprintRow, ScanRow, SourceRow
 from dejascan.adapters.formats.nifti import read_nifti
-from dejascan.models.features.copy_code import MOST_DIFFERING_BITS
-from dejascan.models.types import Kind, Route
+from dejascan.models.features.copy_code import MAX_DIFFERING_BITS
+from dejascan.models.types import Kind, Matcher
 from dejascan.service.store.pairs import load_pairs
 from dejascan.service.workers.verify import compare
 from dejascan.service.workspace import Workspace
@@ -19,7 +19,7 @@ from dejascan.service.workspace import Workspace
 from . import alterations
 from .common import DEJASCAN, print_table, real_volumes, run, save
 
-ROUTES = (Route.COPY_CODE, Route.EMBEDDING, Route.KEYPOINTS)
+MATCHERS = (Matcher.COPY_CODE, Matcher.EMBEDDING, Matcher.KEYPOINTS)
 HEADS_EACH, BODIES_EACH = 6, 4
 
 
@@ -62,14 +62,14 @@ def _score(workspace: Workspace, person: dict[str, str], made: dict[str, tuple[s
         for path, (label, source) in made.items():
             pair = pairs.get(frozenset((path, source)))
             counts[label].update(["made", "together", pair.kind] if pair else ["made"])
-            for route in ROUTES if pair else ():
+            for route in MATCHERS if pair else ():
                 sides = (scan.stored(workspace) for scan in pair.scans)
                 counts[label][route] += route in pair.routes and bool(compare(*sides, [route]))
         coded = select(SourceRow.label, FingerprintRow.code).join(SourceRow.scans)
         codes = {path: int.from_bytes(c) for path, c in db.execute(coded.join(ScanRow.fingerprint))}
     mixed = {label: counts.pop(label) for label in alterations.ONE_PERSON}
     counts["All"] = sum(counts.values(), Counter())
-    columns = ("made", *ROUTES, "together", Kind.COPY)
+    columns = ("made", *MATCHERS, "together", Kind.COPY)
     header = (
         "Alteration",
         "Made",
@@ -87,7 +87,7 @@ def _score(workspace: Workspace, person: dict[str, str], made: dict[str, tuple[s
         if p.kind is Kind.MIXED_RECORD or len({person[e] for e in ends}) > 1
     ]
     strangers = [(a, b) for a, b in itertools.combinations(codes, 2) if person[a] != person[b]]
-    by_code = sum((codes[a] ^ codes[b]).bit_count() <= MOST_DIFFERING_BITS for a, b in strangers)
+    by_code = sum((codes[a] ^ codes[b]).bit_count() <= MAX_DIFFERING_BITS for a, b in strangers)
     print(
         f"{len(false)} false flags in {len(person)} scans, {len(strangers):,} pairs of strangers."
     )

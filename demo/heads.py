@@ -20,7 +20,7 @@ def synthetic_head(person: int, visit: int = 0) -> Volume:
     folds = torch.tanh(1.5 * _field(mean, 1.6, rng)) * template.brain.filtered(2.0).values
     texture = 1 + 0.15 * folds + 0.05 * _field(mean, 2.4, rng)
     crisp = (mean.values + 2.5 * (mean.values - mean.filtered(3.0).values)).clamp(min=0)
-    head = mean.holding(crisp * texture).sample(mean.points() + warp)
+    head = mean.with_values(crisp * texture).sample(mean.points() + warp)
     size = rng.uniform(0.84, 0.92, 3)
     return _scanned(Grid(head, mean.extent * size), np.random.default_rng([1, person, visit]))
 
@@ -35,7 +35,7 @@ def synthetic_phantom(visit: int) -> Volume:
     for _ in range(24):
         distance = (points - space.tensor(rng.uniform(-50, 50, 3))).norm(dim=-1)
         values[distance < rng.uniform(4, 10)] = rng.uniform(0, 1)
-    return _scanned(space.holding(values), np.random.default_rng([3, visit]))
+    return _scanned(space.with_values(values), np.random.default_rng([3, visit]))
 
 
 def _scanned(subject: Grid, rng: np.random.Generator) -> Volume:
@@ -52,5 +52,5 @@ def _scanned(subject: Grid, rng: np.random.Generator) -> Volume:
 
 def _field(space: Grid, sigma: float, rng: np.random.Generator) -> torch.Tensor:
     noise = space.tensor(rng.standard_normal(space.values.shape, np.float32))
-    smooth = space.holding(noise).filtered(sigma).values
+    smooth = space.with_values(noise).filtered(sigma).values
     return smooth / smooth.std()

@@ -64,7 +64,7 @@ class Answer(StrEnum):
         return self not in (Answer.YES, Answer.MAYBE)
 
 
-class Route(StrEnum):
+class Matcher(StrEnum):
     """A way in which two scans become candidates."""
 
     COPY_CODE = "copy_code"

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from dejascan.adapters.db.schema import RecordRow, ScanRow, SourceRow, Work
+from dejascan.adapters.db.schema import JobState, RecordRow, ScanRow, SourceRow
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table
 from dejascan.models.types import Record, Status
@@ -139,7 +139,7 @@ class Archive:
             scans = select(*names, ScanRow.status).join(ScanRow.record).distinct()
             for dataset, subject, status in db.execute(scans):
                 found[Record(dataset, subject)].add(status)
-            unread = select(*names).join(SourceRow.record).where(SourceRow.work == Work.WAITING)
+            unread = select(*names).join(SourceRow.record).where(SourceRow.work == JobState.WAITING)
             for dataset, subject in db.execute(unread):
                 found[Record(dataset, subject)].add(Status.PENDING)
         return {

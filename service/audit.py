@@ -10,7 +10,7 @@ from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import durable
 from dejascan.adapters.formats.folders import Patterns
 
-from .config.settings import Folder
+from .config.settings import FolderSettings
 from .intake.folders import Discovery, absolute, check_audit_paths
 from .intake.receive import Intake
 from .intake.sweep import Outcome, Sweep
@@ -32,7 +32,7 @@ def audit(
 
 
 def queue_folder(
-    workspace: Workspace, pipeline: Pipeline, folder: Folder, progress: Progress = silently
+    workspace: Workspace, pipeline: Pipeline, folder: FolderSettings, progress: Progress = silently
 ) -> None:
     check_audit_paths([folder.path])
     queue_paths(

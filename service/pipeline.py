@@ -13,7 +13,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.engine import CASES_STALE, fact
-from dejascan.adapters.db.schema import ScanRow, SourceRow, Work
+from dejascan.adapters.db.schema import JobState, ScanRow, SourceRow
 from dejascan.adapters.search.index import use_threads
 from dejascan.models.types import Format, Status
 
@@ -102,6 +102,6 @@ class Pipeline:
 
 
 def is_settled(db: Session) -> bool:
-    unread = select(SourceRow.id).where(SourceRow.work.in_((Work.WAITING, Work.GONE)))
+    unread = select(SourceRow.id).where(SourceRow.work.in_((JobState.WAITING, JobState.GONE)))
     unchecked = select(ScanRow.id).filter_by(status=Status.PENDING)
     return not (db.scalar(unread.limit(1)) or db.scalar(unchecked.limit(1)))

@@ -19,7 +19,7 @@ from dejascan.models.features.extract import measure
 from dejascan.models.head.encoder import Shape
 from dejascan.models.imaging.preview import make_preview
 from dejascan.models.training import encoder as fit_encoder
-from dejascan.models.verify.loaded_scan import Side
+from dejascan.models.verify.loaded_scan import LoadedScan
 from dejascan.models.volume import Volume
 from dejascan.service.cases import decisions
 from dejascan.service.intake.receive import Intake
@@ -96,7 +96,7 @@ def manifest(folder, rows):
 
 def side(volume):
     preview = make_preview(volume)
-    return Side(measure([preview], "cpu")[0], lambda: preview, lambda: volume)
+    return LoadedScan(measure([preview], "cpu")[0], lambda: preview, lambda: volume)
 
 
 def texts(report):

@@ -80,7 +80,7 @@ def test_the_conformance_statement():
     ]
     facts += [
         f"{len(listener.STORAGE_CLASSES)} classes",
-        f"{listener.MOST_ASSOCIATIONS} associations",
+        f"{listener.MAX_ASSOCIATIONS} associations",
     ]
     assert [fact for fact in facts if fact not in text] == []
 

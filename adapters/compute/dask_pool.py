@@ -12,7 +12,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 CONNECT_SECONDS = 15
-MOST_JOBS = 1024
+MAX_JOBS = 1024
 
 
 class Cluster(Executor):
@@ -28,7 +28,7 @@ class Cluster(Executor):
             raise UserError("A scheduler needs the dask extra: pip install '.[dask]'.") from error
         except (OSError, ValueError) as error:
             raise UserError(f"No Dask scheduler answers at {address}.") from error
-        self._threads = ThreadPoolExecutor(MOST_JOBS, "cluster")
+        self._threads = ThreadPoolExecutor(MAX_JOBS, "cluster")
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return self._threads.submit(self._run, partial(fn, *args, **kwargs))
@@ -53,4 +53,4 @@ def _isolated(job: Callable[[], T], timeout: float) -> T:
 
 @cache
 def _local_workers(timeout: float) -> Workers:
-    return Workers(MOST_JOBS, timeout)  # as many start as the Dask worker has threads
+    return Workers(MAX_JOBS, timeout)  # as many start as the Dask worker has threads

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 120
-MOST_PARAMETERS = 2000  # of one query; SQLite takes 32,766
+MAX_PARAMETERS = 2000  # of one query; SQLite takes 32,766
 # A write-ahead log needs memory that all processes share, which hosts on a network do not.
 LOCAL_FILE_SYSTEMS = {"", "btrfs", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _MOUNTS = Path("/proc/self/mounts")
@@ -73,7 +73,7 @@ def _configure_sqlite(journal: str, connection: sqlite3.Connection, _: object) -
 
 def in_parts(values: Sequence[T]) -> Iterator[Sequence[T]]:
     """Each short enough for one query."""
-    return (values[n : n + MOST_PARAMETERS] for n in range(0, len(values), MOST_PARAMETERS))
+    return (values[n : n + MAX_PARAMETERS] for n in range(0, len(values), MAX_PARAMETERS))
 
 
 def fact(db: Session, name: str) -> str:

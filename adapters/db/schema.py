@@ -27,7 +27,7 @@ def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
-class Work(StrEnum):
+class JobState(StrEnum):
     """Where a source or a fingerprint stands in the job table."""
 
     WAITING = "waiting"
@@ -122,7 +122,7 @@ class SourceRow(Row):
     signature: Mapped[str]  # changes when the content may have
     record_id: Mapped[int] = mapped_column(ForeignKey("records.id"), index=True)
     session: Mapped[str] = mapped_column(index=True)
-    work: Mapped[Work] = mapped_column(index=True)
+    work: Mapped[JobState] = mapped_column(index=True)
     whole: Mapped[bool] = mapped_column(default=True)  # false once the spool let earlier files go
     baseline: Mapped[bool] = mapped_column(default=False)  # from a first sweep, and not released
     files: Mapped[list[Any]] = mapped_column(deferred=True)
@@ -138,7 +138,7 @@ class FingerprintRow(Row):
     __table_args__ = (_NEVER_REUSE_IDS,)
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(unique=True)
-    work: Mapped[Work] = mapped_column(index=True)
+    work: Mapped[JobState] = mapped_column(index=True)
     problem: Mapped[str] = mapped_column(default="")
     version: Mapped[int] = mapped_column(index=True)
     keypoints: Mapped[int] = mapped_column(default=0)
@@ -357,7 +357,7 @@ class PairRow(Row):
     b: Mapped[ScanRow] = relationship(foreign_keys=[b_id])
 
 
-class ReportRow(Row):
+class OutboxRow(Row):
     """The outbox. A row stays once sent, as the predecessor of the next."""
 
     __tablename__ = "outbox"

@@ -22,7 +22,7 @@ from ..limits import check_shape
 from .fast_reader import PlainReader
 from .header import text, value_of
 
-LARGEST_PLAIN_BYTES = 4 << 20  # a larger file is no single slice, or too few to matter
+MAX_PLAIN_BYTES = 4 << 20  # a larger file is no single slice, or too few to matter
 _ATTRIBUTES = (
     "SOPClassUID", "SOPInstanceUID", "ImageType", "FrameType", "ImagePositionPatient",
     "ImageOrientationPatient", "PixelSpacing", "SpacingBetweenSlices", "SliceThickness",
@@ -67,7 +67,7 @@ class Frame:
 
 def read_frames(path: Path) -> list[Frame]:
     with _reading():
-        content = path.read_bytes() if path.stat().st_size <= LARGEST_PLAIN_BYTES else b""
+        content = path.read_bytes() if path.stat().st_size <= MAX_PLAIN_BYTES else b""
         if (plain := _PLAIN.read(content)) and not _may_be_tiled(plain[0]):
             values, pixels = plain
             return [_frame(values, 1, pixels, _digest(pixels))]

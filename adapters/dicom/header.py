@@ -21,7 +21,7 @@ from pydicom.uid import (
 )
 
 from ..errors import SkippedError, UnreadableError
-from ..limits import LARGEST_OBJECT_BYTES
+from ..limits import MAX_OBJECT_BYTES
 
 # What files an SR with its study. An admin who corrects a patient in the PACS changes these.
 IDENTITY = (
@@ -149,7 +149,7 @@ def _inflated_start(file: BinaryIO) -> BinaryIO:
     inflater, start, size = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO(), 0
     while chunk := file.read(1 << 14):
         size += len(inflated := inflater.decompress(chunk))
-        if size > LARGEST_OBJECT_BYTES // 4:
+        if size > MAX_OBJECT_BYTES // 4:
             raise UnreadableError("too large: a deflated object may inflate to 1 GiB")
         if start.tell() < 1 << 24:
             start.write(inflated)

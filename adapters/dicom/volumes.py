@@ -14,7 +14,7 @@ from .frames import Frame
 SAME_PLACE_MM = 0.02
 SAME_DIRECTION = 0.002  # scanners round direction cosines differently from slice to slice
 EVEN_SPACING = 0.05  # of a slice; positions are often rounded to 0.1 mm
-MOST_PHASES = 8  # a CT that passes one place more often is a time series
+MAX_PHASES = 8  # a CT that passes one place more often is a time series
 UNEVEN = "slices are missing or unevenly spaced"
 _LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 
@@ -137,7 +137,7 @@ def _volumes(frames: list[Frame], modality: str) -> Iterator[list[list[Frame]]]:
     """Frames that share places make a time series, or for CT a scan for each phase."""
     normal = frames[0].normal
     passes = _grouped(frames, lambda frame: frame.acquisition)
-    if modality == "CT" and 1 < len(passes) <= MOST_PHASES and _overlapping(passes, normal):
+    if modality == "CT" and 1 < len(passes) <= MAX_PHASES and _overlapping(passes, normal):
         for one_pass in passes:
             yield from _volumes(one_pass, modality)
         return
@@ -148,7 +148,7 @@ def _volumes(frames: list[Frame], modality: str) -> Iterator[list[list[Frame]]]:
         [frames[n] for n in layer if n is not None]
         for layer in itertools.zip_longest(*map(sorted, places))
     ]
-    if modality == "CT" and len(layers) <= MOST_PHASES:
+    if modality == "CT" and len(layers) <= MAX_PHASES:
         yield from ([layer] for layer in layers)
     else:
         yield from (list(equal) for _, equal in itertools.groupby(layers, len))

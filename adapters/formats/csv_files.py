@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ..errors import UserError
 from ..files import durable
-from ..limits import LARGEST_TABLE_BYTES
+from ..limits import MAX_TABLE_BYTES
 
 SEPARATORS = ",;\t|"
-MOST_TITLE_LINES = 50
+MAX_TITLE_LINES = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
@@ -24,7 +24,7 @@ def read_table(
 ) -> list[tuple[int, Row]]:
     """The rows with their line numbers. The header is the first line with the required columns."""
     try:
-        if path.stat().st_size > LARGEST_TABLE_BYTES:
+        if path.stat().st_size > MAX_TABLE_BYTES:
             raise UserError(f"{path} is larger than the 1 GiB that a table may have.")
         lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
         skipped, separator, header = _find_header(path, lines, required)
@@ -68,7 +68,7 @@ def _find_header(
     path: Path, lines: list[str], required: Sequence[str]
 ) -> tuple[int, str, list[str]]:
     closest: list[str] = []
-    for (n, line), separator in itertools.product(enumerate(lines[:MOST_TITLE_LINES]), SEPARATORS):
+    for (n, line), separator in itertools.product(enumerate(lines[:MAX_TITLE_LINES]), SEPARATORS):
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
         header = [_column(cell) for cell in cells]
         present = [name for name in required if name in header]

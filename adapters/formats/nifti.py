@@ -17,7 +17,7 @@ from dejascan.models.volume import Volume
 
 from ..errors import SkippedError, UnreadableError
 from ..files import BROKEN_GZIP, durable
-from ..limits import LARGEST_SIDECAR_BYTES, check_shape
+from ..limits import MAX_SIDECAR_BYTES, check_shape
 
 SUFFIXES = (".nii", ".nii.gz")
 BEST_DEFLATE_RATIO = 1032
@@ -124,7 +124,7 @@ def read_sidecar(path: Path) -> tuple[Sidecar, str]:
     """
     try:
         with sidecar_path(path).open("rb") as file:
-            fields: dict[str, Any] = json.loads(file.read(LARGEST_SIDECAR_BYTES))
+            fields: dict[str, Any] = json.loads(file.read(MAX_SIDECAR_BYTES))
         slices = [
             Slice(str(s["SOPInstanceUID"]), int(s["Frame"])) for s in fields.get("Slices", [])
         ]

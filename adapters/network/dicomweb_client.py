@@ -15,7 +15,7 @@ from pydicom.tag import Tag
 
 from ..errors import PacsError, UnreadableError
 from .multipart import Parts
-from .pacs import MOST_RESULTS, Level, NotOfferedError, Query
+from .pacs import MAX_RESULTS, Level, NotOfferedError, Query
 
 _AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'
 
@@ -37,7 +37,7 @@ class WebPacs:
             path += f"/{quote(filters.pop('StudyInstanceUID'), safe='')}/series"
         wanted = [("includefield", name) for name, value in query.items() if not value]
         words = urlencode(
-            [*filters.items(), *wanted, ("limit", MOST_RESULTS)], safe="*/:()", quote_via=quote
+            [*filters.items(), *wanted, ("limit", MAX_RESULTS)], safe="*/:()", quote_via=quote
         )
         headers = {"Accept": "application/dicom+json"}
         with _failures():

@@ -19,7 +19,7 @@ from pynetdicom.status import code_to_category
 
 from ..dicom.header import dataset_of, text
 from ..errors import PacsError
-from .pacs import MOST_RESULTS, Level, NotOfferedError, Query
+from .pacs import MAX_RESULTS, Level, NotOfferedError, Query
 from .scp import OUT_OF_RESOURCES, VERIFICATION, acknowledge_at_once, store_status
 
 FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{n}" for n in (1, 2, 3))  # Study Root
@@ -64,7 +64,7 @@ class DimsePacs:
                     rows.append({name: text(found, name) for name in query})
                 elif status.get("Status") not in (_CANCELLED, *[OUT_OF_RESOURCES] * bool(rows)):
                     _check(status)  # those two are how servers end a list at their limit
-                if len(rows) == MOST_RESULTS:
+                if len(rows) == MAX_RESULTS:
                     association.abort()
                     break
         return rows

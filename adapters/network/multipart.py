@@ -4,7 +4,7 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from ..errors import UnreadableError
-from ..limits import LARGEST_OBJECT_BYTES
+from ..limits import MAX_OBJECT_BYTES
 
 
 class Parts:
@@ -34,7 +34,7 @@ class Parts:
 
     def _add(self, data: bytes, start: int, end: int) -> None:
         self._size += end - start
-        if self._size > LARGEST_OBJECT_BYTES:
+        if self._size > MAX_OBJECT_BYTES:
             raise UnreadableError("too large: an object may have 4 GiB")
         self._pieces.append(data[start:end])
 

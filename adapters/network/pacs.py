@@ -8,7 +8,7 @@ from ..errors import PacsError
 Query = Mapping[str, str]  # by DICOM keyword; an empty value asks for the attribute
 Level = Literal["STUDY", "SERIES"]
 
-MOST_RESULTS = 2000  # of one query; a longer list is cut, and then split like any capped one
+MAX_RESULTS = 2000  # of one query; a longer list is cut, and then split like any capped one
 
 
 class NotOfferedError(PacsError):

@@ -29,7 +29,7 @@ from . import scp_messages
 log = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000  # PS3.4 Table B.2-1
-MOST_ASSOCIATIONS = 64
+MAX_ASSOCIATIONS = 64
 REQUEST_SECONDS, IDLE_SECONDS = 30, 300
 VERIFICATION = "1.2.840.10008.1.1"
 STORAGE_CLASSES = [str(context.abstract_syntax) for context in AllStoragePresentationContexts]
@@ -75,7 +75,7 @@ class Listener:
         self._offered = [
             build_context(uid, [*TRANSFER_SYNTAXES]) for uid in (VERIFICATION, *STORAGE_CLASSES)
         ]
-        self._places = threading.Semaphore(MOST_ASSOCIATIONS)
+        self._places = threading.Semaphore(MAX_ASSOCIATIONS)
         try:
             self._server = _Server((host, port), self._serve)
         except OSError as error:
@@ -108,7 +108,7 @@ class Listener:
         elif self.calling_ae_titles and title not in self.calling_ae_titles:
             _reject(connection, _UNKNOWN_TITLE, f"{title}, which allow_ae_titles does not name")
         elif not self._places.acquire(blocking=False):
-            _reject(connection, _BUSY, f"{title}, as {MOST_ASSOCIATIONS} are open")
+            _reject(connection, _BUSY, f"{title}, as {MAX_ASSOCIATIONS} are open")
         else:
             try:
                 self._exchange(connection, stream, self._accept(connection, request), title)
@@ -125,7 +125,7 @@ class Listener:
         reply.calling_ae_title = request.calling_ae_title
         reply.called_ae_title = request.called_ae_title
         reply.presentation_context_definition_results_list = results
-        reply.maximum_length_received = scp_messages.LARGEST_PDU
+        reply.maximum_length_received = scp_messages.MAX_PDU_BYTES
         reply.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
         connection.sendall(pdu.A_ASSOCIATE_AC(reply).encode())
         return {c.context_id: c.transfer_syntax[0] for c in results if c.result == 0}
@@ -180,4 +180,4 @@ class _Acknowledging(socket.SocketIO):
 
 class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
-    request_queue_size = MOST_ASSOCIATIONS
+    request_queue_size = MAX_ASSOCIATIONS

@@ -13,13 +13,13 @@ from typing import BinaryIO
 from pydicom.filereader import data_element_generator
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
-from ..limits import LARGEST_OBJECT_BYTES
+from ..limits import MAX_OBJECT_BYTES
 
 ASSOCIATE, DATA, RELEASE, ABORT = 0x01, 0x04, 0x05, 0x07  # PDU types
 RELEASED = struct.pack(">BxI4x", 0x06, 4)
 ABORTED = struct.pack(">BxI4x", ABORT, 4)
 C_STORE, C_ECHO = 0x0001, 0x0030
-LARGEST_PDU = 1 << 20
+MAX_PDU_BYTES = 1 << 20
 _NO_DATA_SET = b"\x01\x01"
 _IS_COMMAND, _IS_LAST = 1, 2
 
@@ -73,7 +73,7 @@ def read_pdu(stream: BinaryIO) -> tuple[int, bytes]:
     """Its type, and what follows its six bytes of header."""
     header = stream.read(6)
     length = int.from_bytes(header[2:])
-    if length > LARGEST_PDU:
+    if length > MAX_PDU_BYTES:
         raise ProtocolError("a PDU of more than 1 MiB, or not DICOM")
     body = stream.read(length)
     if len(header) < 6 or len(body) < length:
@@ -91,7 +91,7 @@ def requests(stream: BinaryIO) -> Iterator[Request]:
         size += len(fragment) + 200  # so that empty fragments count too
         if bool(flags & _IS_COMMAND) != (command is None):
             raise ProtocolError("a command and its data set out of order")
-        if size > (LARGEST_PDU if command is None else LARGEST_OBJECT_BYTES):
+        if size > (MAX_PDU_BYTES if command is None else MAX_OBJECT_BYTES):
             raise ProtocolError("an object of more than 4 GiB, or an endless command")
         if not flags & _IS_LAST:
             continue

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import faiss
 import numpy as np
 
-from dejascan.models.features.copy_code import CODE_BITS, MOST_DIFFERING_BITS
+from dejascan.models.features.copy_code import CODE_BITS, MAX_DIFFERING_BITS
 
 CODES_A_CELL = 250
 CELLS_SEARCHED = 48  # 32 find 99.9% of what exhaustive search does, among 565,000 generated codes
@@ -26,7 +26,7 @@ class CodeIndex:
     def search(self, codes: Sequence[bytes], most: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each, the IDs of the nearest that are near enough, and the bits that differ."""
         bits, ids = self._index.search(_rows(codes), most)
-        near = (ids >= 0) & (bits <= MOST_DIFFERING_BITS)
+        near = (ids >= 0) & (bits <= MAX_DIFFERING_BITS)
         return [(ids[n, kept], bits[n, kept]) for n, kept in enumerate(near)]
 
 

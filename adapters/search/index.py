@@ -8,12 +8,12 @@ import numpy as np
 
 from dejascan.models.features.copy_code import CODE_BITS
 from dejascan.models.fingerprint import EMBEDDING_SIZE, mirrored
-from dejascan.models.types import Route
+from dejascan.models.types import Matcher
 
 from .codes import CodeIndex, code_centres
 from .keypoints import KeypointIndex, keypoint_centres
 
-MOST_NEIGHBOURS = 500  # as in HAPPEN
+MAX_NEIGHBOURS = 500  # as in HAPPEN
 
 Neighbours = list[tuple[int, float]]  # fingerprint IDs with their scores, best first
 
@@ -28,7 +28,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Division:
+class Centroids:
     """The centres of the cells that codes and descriptors are sorted into."""
 
     scans: int
@@ -36,7 +36,7 @@ class Division:
     keypoint_centres: bytes
 
     @classmethod
-    def of(cls, sample: Sequence[Entry], scans: int) -> "Division":
+    def of(cls, sample: Sequence[Entry], scans: int) -> "Centroids":
         return cls(
             scans,
             code_centres([entry.code for entry in sample], scans),
@@ -50,7 +50,7 @@ def use_threads(count: int) -> None:
 
 
 class Index:
-    def __init__(self, division: Division) -> None:
+    def __init__(self, division: Centroids) -> None:
         self.division = division
         self._codes = CodeIndex(division.code_centres)
         self._keypoints = KeypointIndex(division.keypoint_centres)
@@ -78,20 +78,20 @@ class Index:
 
     def search(
         self, entries: Sequence[Entry], ignored: Sequence[Collection[int]], least_cosine: float
-    ) -> list[dict[Route, Neighbours]]:
+    ) -> list[dict[Matcher, Neighbours]]:
         """Each entry's neighbours by each route, without the fingerprints that it is to ignore."""
         found = zip(
             self._cosines(entries, least_cosine),
             self._keypoints.search([entry.descriptors for entry in entries], ignored),
-            self._codes.search([entry.code for entry in entries], MOST_NEIGHBOURS),
+            self._codes.search([entry.code for entry in entries], MAX_NEIGHBOURS),
             ignored,
             strict=True,
         )
         return [
             {
-                Route.EMBEDDING: _best(*cosines, ignore),
-                Route.KEYPOINTS: _best(*jaccards, ignore),
-                Route.COPY_CODE: _best(ids, 1 - bits / CODE_BITS, ignore),
+                Matcher.EMBEDDING: _best(*cosines, ignore),
+                Matcher.KEYPOINTS: _best(*jaccards, ignore),
+                Matcher.COPY_CODE: _best(ids, 1 - bits / CODE_BITS, ignore),
             }
             for cosines, jaccards, (ids, bits), ignore in found
         ]
@@ -118,9 +118,9 @@ def _embeddings(heads: Sequence[Entry]) -> np.ndarray:
 
 
 def _best(ids: np.ndarray, scores: np.ndarray, ignored: Collection[int]) -> Neighbours:
-    order = np.lexsort((ids, -scores))[: 2 * (MOST_NEIGHBOURS + len(ignored))]
+    order = np.lexsort((ids, -scores))[: 2 * (MAX_NEIGHBOURS + len(ignored))]
     best: dict[int, float] = {}
     for other, score in zip(ids[order].tolist(), scores[order].tolist(), strict=True):
         if other not in ignored:
             best.setdefault(other, score)
-    return list(best.items())[:MOST_NEIGHBOURS]
+    return list(best.items())[:MAX_NEIGHBOURS]

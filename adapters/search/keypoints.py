@@ -11,7 +11,7 @@ from dejascan.models.fingerprint import DESCRIPTOR_SIZE
 NEIGHBOURS = 30  # as in 3D SIFT-Rank
 # Squared distances between rank vectors, which are about 43,700 apart by chance.
 NEAREST_FLOOR, FARTHEST_MATCH = 1500, 6000
-LEAST_JACCARD = 0.004
+MIN_JACCARD = 0.004
 SCANS_A_CELL = 2  # about 350 descriptors
 CELLS_SEARCHED = 6
 SAMPLED_A_CELL = 12
@@ -67,7 +67,7 @@ class KeypointIndex:
         ids, which = np.unique(votes // max(keypoints, 1), return_inverse=True)
         shared = np.bincount(which, weights[first], len(ids))
         jaccard = shared / (keypoints + self._counts[ids] - shared)
-        return ids[jaccard >= LEAST_JACCARD], jaccard[jaccard >= LEAST_JACCARD]
+        return ids[jaccard >= MIN_JACCARD], jaccard[jaccard >= MIN_JACCARD]
 
 
 def keypoint_centres(sample: Sequence[bytes], total: int) -> bytes:

@@ -7,20 +7,20 @@ from ..imaging.grid import VOXEL_BLUR, Grid
 from ..imaging.preview import AIR
 
 # Each is taken at the flattest quarter of the foreground.
-LEAST_STRUCTURE = 0.007  # in tones; real scans of the train split have 0.015 or more
-LEAST_STRUCTURE_TO_NOISE = 0.36  # white noise gives 0.22, and those scans 0.52 or more
-MOST_EQUAL_NEIGHBOURS = 0.6
+MIN_STRUCTURE = 0.007  # in tones; real scans of the train split have 0.015 or more
+MIN_STRUCTURE_TO_NOISE = 0.36  # white noise gives 0.22, and those scans 0.52 or more
+MAX_EQUAL_NEIGHBOURS = 0.6
 
 
-def looks_drawn(image: Grid) -> bool:
+def looks_like_label_map(image: Grid) -> bool:
     """As masks and label maps do, also those in the shape of a head."""
-    lit = image.values[:-1] > AIR
-    equal = (image.values[:-1] == image.values[1:]) & lit
-    return bool(equal.sum() >= MOST_EQUAL_NEIGHBOURS * lit.sum())
+    foreground = image.values[:-1] > AIR
+    equal = (image.values[:-1] == image.values[1:]) & foreground
+    return bool(equal.sum() >= MAX_EQUAL_NEIGHBOURS * foreground.sum())
 
 
 def looks_like_anatomy(image: Grid) -> bool:
-    if looks_drawn(image):
+    if looks_like_label_map(image):
         return False
     step = np.maximum(image.spacing, 2.5)
     small = image.at_resolution(step, VOXEL_BLUR * step)
@@ -28,7 +28,9 @@ def looks_like_anatomy(image: Grid) -> bool:
 
     def pooled(values: torch.Tensor) -> torch.Tensor:
         return (
-            small.holding(values).filtered(1.2 * step, np.ceil(np.divide(values.shape, 3))).values
+            small.with_values(values)
+            .filtered(1.2 * step, np.ceil(np.divide(values.shape, 3)))
+            .values
         )
 
     tissue = pooled((smooth > AIR).float()) > 0.9
@@ -37,6 +39,6 @@ def looks_like_anatomy(image: Grid) -> bool:
     noise = pooled((small.values - smooth).square_())[tissue].sqrt()
     structure = pooled((smooth - smoother).square_())[tissue].sqrt()
     return bool(
-        structure.quantile(0.25) > LEAST_STRUCTURE
-        and (structure / (noise + 0.002)).quantile(0.25) > LEAST_STRUCTURE_TO_NOISE
+        structure.quantile(0.25) > MIN_STRUCTURE
+        and (structure / (noise + 0.002)).quantile(0.25) > MIN_STRUCTURE_TO_NOISE
     )

@@ -6,7 +6,7 @@ from ..volume import Volume
 
 SIDE = 16
 CODE_BITS = SIDE**3
-MOST_DIFFERING_BITS = 100  # as published
+MAX_DIFFERING_BITS = 100  # as published
 
 
 def copy_code(volume: Volume) -> bytes:

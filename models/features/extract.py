@@ -11,23 +11,23 @@ from ..head.cortical_pattern import embed, fold_pattern
 from ..head.template import Template, shipped_template
 from ..head.translation import as_t1
 from ..imaging.batching import in_batches
-from ..imaging.grid import Grid, moved
+from ..imaging.grid import Grid, apply_affine
 from ..imaging.preview import as_grid
 from ..imaging.registration import correlation
 from ..types import Contrast
-from .anatomy import looks_drawn, looks_like_anatomy
+from .anatomy import looks_like_anatomy, looks_like_label_map
 from .keypoints import NO_KEYPOINTS, find_keypoints
 
-LEAST_FIT = 0.5  # heads of the train split fit at 0.62 or more, and bodies at under 0.35
+MIN_FIT = 0.5  # heads of the train split fit at 0.62 or more, and bodies at under 0.35
 SURE_FIT = 0.74  # no head fits the template of another contrast this well
-LEAST_COVER = 0.3
+MIN_COVER = 0.3
 # Only well-measured heads can show that a record is mixed. Nearly all T1s of the train split are.
 WELL_MEASURED_FIT, WELL_MEASURED_COVER = 0.68, 0.7
-LEAST_FINE_FIT = 0.62  # of the fit: real T1s reach about 0.72, and noise on a blurred one 0.57
-MOST_BLUR = 0.62  # the correlation of detail 4 mm apart: real T1s stay under 0.5
+MIN_FINE_FIT = 0.62  # of the fit: real T1s reach about 0.72, and noise on a blurred one 0.57
+MAX_BLUR = 0.62  # the correlation of detail 4 mm apart: real T1s stay under 0.5
 HEAD_EXTENTS_MM = (30, 520)  # no side of a scan that is searched for a head is outside these
-LARGEST_HEAD_BOX_MM3 = 40e6  # a head and neck; searching a trunk would cost seconds
-MOST_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
+MAX_HEAD_BOX_MM3 = 40e6  # a head and neck; searching a trunk would cost seconds
+MAX_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
 
 
 @torch.inference_mode()
@@ -64,12 +64,12 @@ def _thumbnails(batch: Grid) -> list[np.ndarray]:
 def _may_be_head(image: Grid) -> bool:
     sides_fit = HEAD_EXTENTS_MM[0] <= image.extent.min() <= image.extent.max() <= HEAD_EXTENTS_MM[1]
     return bool(
-        sides_fit and image.extent.prod() <= LARGEST_HEAD_BOX_MM3 and not looks_drawn(image)
+        sides_fit and image.extent.prod() <= MAX_HEAD_BOX_MM3 and not looks_like_label_map(image)
     )
 
 
 def _asymmetric(head: Head) -> bool:
-    return bool(head.embedding @ mirrored(head.embedding) < MOST_SYMMETRY)
+    return bool(head.embedding @ mirrored(head.embedding) < MAX_SYMMETRY)
 
 
 def _heads(images: dict[int, Grid], device: str) -> dict[int, Head]:
@@ -85,7 +85,7 @@ def _heads(images: dict[int, Grid], device: str) -> dict[int, Head]:
                 best[n] = placed, contrast
     heads = {}
     for contrast in Contrast:
-        own = [n for n, (placed, c) in best.items() if c is contrast and placed.fit >= LEAST_FIT]
+        own = [n for n, (placed, c) in best.items() if c is contrast and placed.fit >= MIN_FIT]
         for n, detail in zip(own, as_t1([images[n] for n in own], contrast), strict=True):
             if head := _head(detail, best[n][0], contrast, device):
                 heads[n] = head
@@ -94,8 +94,10 @@ def _heads(images: dict[int, Grid], device: str) -> dict[int, Head]:
 
 def _head(detail: Grid, placed: Alignment, contrast: Contrast, device: str) -> Head | None:
     template = shipped_template(device, contrast)
-    cover = float(detail.contains(moved(template.fold_points, placed.transform)).float().mean())
-    if cover < LEAST_COVER:
+    cover = float(
+        detail.contains(apply_affine(template.fold_points, placed.transform)).float().mean()
+    )
+    if cover < MIN_COVER:
         return None
     pattern = fold_pattern(detail, placed.transform, template)
     embedding, fine = (embed(pattern, size).cpu().numpy() for size in (EMBEDDING_SIZE, FINE_SIZE))
@@ -111,8 +113,8 @@ def _head(detail: Grid, placed: Alignment, contrast: Contrast, device: str) -> H
 
 def _shows_folds(detail: Grid, placed: Alignment, template: Template) -> bool:
     """A blurred or noisy head fits the template well, yet would differ even from itself."""
-    points = moved(template.fold_points, placed.transform).flatten(0, 1)
+    points = apply_affine(template.fold_points, placed.transform).flatten(0, 1)
     inside = detail.contains(points)
     fine, beside = (detail.sample(points[inside] + detail.tensor([mm, 0, 0])) for mm in (0, 4))
     fine_fit = correlation(fine, template.mean_folds[0].flatten()[inside])
-    return bool(fine_fit >= LEAST_FINE_FIT * placed.fit and correlation(fine, beside) <= MOST_BLUR)
+    return bool(fine_fit >= MIN_FINE_FIT * placed.fit and correlation(fine, beside) <= MAX_BLUR)

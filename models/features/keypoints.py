@@ -13,14 +13,14 @@ from ..imaging.batching import in_batches
 from ..imaging.grid import Grid
 
 FINEST_STEP_MM = 1.5  # octaves sample at 1.5, 3, 6 ... mm
-MOST_VOXELS = 900_000  # a scan starts at the finest octave that fits: 3 mm for a head
+MAX_VOXELS = 900_000  # a scan starts at the finest octave that fits: 3 mm for a head
 SCALES = 3  # an octave
 FIRST_SIGMA = 1.6 / FINEST_STEP_MM  # in steps
-MOST_KEYPOINTS = (400, 150, 50)  # by octave
-LEAST_CONTRAST = 0.004  # in tones from 0 to 1
+MAX_KEYPOINTS = (400, 150, 50)  # by octave
+MIN_CONTRAST = 0.004  # in tones from 0 to 1
 # 27 det / trace³ of the gradients' moments: 1 for a blob, 0 for an edge. Those between the two
 # only fill up an octave, as in a limb, which has few blobs.
-ROUND, LEAST_ROUNDNESS = 0.12, 0.012
+ROUND, MIN_ROUNDNESS = 0.12, 0.012
 PATCH = 8  # gradients along each side of a patch
 PATCH_STEP = 0.9  # in sigmas
 
@@ -42,15 +42,15 @@ def find_keypoints(images: Sequence[Grid]) -> list[Keypoints]:
 
 def _octave_steps(image: Grid) -> tuple[float, ...]:
     step = FINEST_STEP_MM
-    while np.prod(image.extent / step) > MOST_VOXELS or step < 0.6 * image.spacing.min():
+    while np.prod(image.extent / step) > MAX_VOXELS or step < 0.6 * image.spacing.min():
         step *= 2
-    steps = (step * 2**octave for octave in range(len(MOST_KEYPOINTS)))
+    steps = (step * 2**octave for octave in range(len(MAX_KEYPOINTS)))
     return tuple(step for step in steps if image.extent.min() >= 6 * step)
 
 
 def _in_batch(batch: Grid) -> list[Keypoints]:
     octaves, order = [], []
-    for step, most in zip(_octave_steps(batch.unbatched()[0]), MOST_KEYPOINTS, strict=False):
+    for step, most in zip(_octave_steps(batch.unbatched()[0]), MAX_KEYPOINTS, strict=False):
         octaves.append(_in_octave(batch, step, most))
         order.append(np.arange(octaves[-1][0].shape[1]) / most)
     if not octaves:
@@ -75,9 +75,7 @@ def _in_octave(batch: Grid, step: float, most: int) -> tuple[Tensor, ...]:
     source = blurs[1]
     frames, roundness = _frames(source, positions, scales)
     reach = positions.abs() + 1.5 * scales[..., None]
-    found &= (roundness > LEAST_ROUNDNESS) & (reach < batch.tensor(batch.extent / 2)[:, None]).all(
-        -1
-    )
+    found &= (roundness > MIN_ROUNDNESS) & (reach < batch.tensor(batch.extent / 2)[:, None]).all(-1)
     ranking = torch.where(found, (roundness < ROUND).int(), 2).argsort(stable=True)
     kept = torch.arange(len(found), device=found.device)[:, None], ranking[:, :most]
     positions, scales, frames = positions[kept], scales[kept], frames[kept]
@@ -95,7 +93,7 @@ def _peaks(response: Tensor, shapes: Tensor, most: int) -> tuple[Tensor, Tensor]
     for shifted in (slice(None, -2), slice(2, None)):
         torch.maximum(rival, response[1:-1, :, 1:-1, 1:-1, shifted], out=rival)
         torch.maximum(rival, response[1:-1, :, 1:-1, shifted, 1:-1], out=rival)
-    maxima = (core > rival.clamp_(min=LEAST_CONTRAST)).nonzero()
+    maxima = (core > rival.clamp_(min=MIN_CONTRAST)).nonzero()
     owners, places = maxima[:, 1], maxima[:, [0, 2, 3, 4]] + 1
     strides = torch.tensor(response.stride(), device=response.device)[[0, 2, 3, 4]]
     flat, index = response.view(-1), (places * strides).sum(1) + owners * response.stride(1)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..imaging.batching import in_batches
-from ..imaging.grid import Grid, moved
+from ..imaging.grid import Grid, apply_affine
 from ..imaging.registration import refine
 from .template import Template
 
@@ -66,7 +66,7 @@ def _plausible(transforms: Tensor) -> Tensor:
 
 def _best(transforms: Tensor, fits: Tensor, batch: Grid, template: Template, count: int) -> Tensor:
     """A good fit of a small corner is chance, so fits count by the root of their cover."""
-    cover = batch.contains(moved(template.coarse_target.points, transforms)).float().mean(-1)
+    cover = batch.contains(apply_affine(template.coarse_target.points, transforms)).float().mean(-1)
     best = (fits * cover.sqrt() * _plausible(transforms)).topk(count).indices
     return transforms.take_along_dim(best[..., None, None], 1)
 
@@ -101,8 +101,8 @@ def _posed_kernels(template: Template) -> tuple[Tensor, Tensor]:
     poses = coarse.tensor([_pose(*p) for p in itertools.product(PITCHES, YAWS, SIZES)])
     shape = (21, 25, 23)
     box = Grid(coarse.values.new_empty(shape), COARSE_MM * np.array(shape))
-    points = moved(box.points().view(-1, 3), torch.linalg.inv(poses))
-    kernels = coarse.holding(coarse.values * template.surround.values).sample(points)
+    points = apply_affine(box.points().view(-1, 3), torch.linalg.inv(poses))
+    kernels = coarse.with_values(coarse.values * template.surround.values).sample(points)
     return poses, (kernels / kernels.norm(dim=1, keepdim=True)).view(-1, *shape)
 
 

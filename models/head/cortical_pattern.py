@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from ..imaging.grid import Grid, moved
+from ..imaging.grid import Grid, apply_affine
 from .template import Template
 
 
@@ -15,7 +15,7 @@ def fold_pattern(detail: Grid, transform: Tensor, template: Template) -> Tensor:
 
     What the scan shares with the average T1, and with the average of its own contrast, is removed.
     """
-    points = moved(template.fold_points, transform)
+    points = apply_affine(template.fold_points, transform)
     inside = detail.contains(points, margin=detail.spacing / 2)
     folds, means = (
         (detail.sample(points) * inside).flatten(),

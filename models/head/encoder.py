@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..imaging.grid import Grid, moved
+from ..imaging.grid import Grid, apply_affine
 
 SLAB_MM = (160.0, 192.0, 32.0)
 OUTPUT_SIZE = 512
@@ -31,7 +31,7 @@ def slab_box(step_mm: float, device: str = "cpu") -> Grid:
 
 def slab(image: Grid, transform: Tensor, box: Grid) -> Tensor:
     """The image in `box`, which `transform` places in it, with mean 0 and spread 1."""
-    points = moved(box.points(), transform)
+    points = apply_affine(box.points(), transform)
     values = image.sample(points) * image.contains(points)
     return (values - values.mean()) / values.std().clamp(min=1e-6)
 

@@ -31,7 +31,7 @@ class Template:
     @cached_property
     def surround(self) -> Grid:
         """The brain with the dark rim that it has whether or not the skull was stripped."""
-        return self.brain.holding((self.brain.filtered(3.0).values > 0.2).float())
+        return self.brain.with_values((self.brain.filtered(3.0).values > 0.2).float())
 
     @cached_property
     def coarse_target(self) -> Target:

@@ -49,7 +49,7 @@ def as_t1(images: Sequence[Grid], contrast: Contrast) -> list[Grid]:
 
 def translate(network: nn.Module, image: Grid) -> Grid:
     given = channels(image)[None].contiguous(memory_format=torch.channels_last_3d)
-    return image.holding(network(given)[0, 0].contiguous())
+    return image.with_values(network(given)[0, 0].contiguous())
 
 
 def _fine(image: Grid) -> Grid:

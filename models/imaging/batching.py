@@ -9,7 +9,7 @@ from .grid import Grid
 
 T = TypeVar("T")
 
-MOST_PADDING = 4  # a batch's box may be this many times its smallest volume's, in voxels and in mm
+MAX_PADDING = 4  # a batch's box may be this many times its smallest volume's, in voxels and in mm
 
 
 def in_batches(
@@ -22,7 +22,7 @@ def in_batches(
 
     def fits(members: list[int]) -> bool:
         padded, smallest = boxes[members].max(0).prod(1), boxes[members].prod(2).min(0)
-        return kinds[members[0]] == kinds[members[-1]] and all(padded <= MOST_PADDING * smallest)
+        return kinds[members[0]] == kinds[members[-1]] and all(padded <= MAX_PADDING * smallest)
 
     batches: list[list[int]] = []
     for number in range(len(images)):

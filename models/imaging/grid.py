@@ -53,7 +53,7 @@ class Grid:
         """The array as float32 on this grid's device."""
         return torch.as_tensor(np.array(array, np.float32), device=self.values.device)
 
-    def holding(self, values: Tensor) -> "Grid":
+    def with_values(self, values: Tensor) -> "Grid":
         return replace(self, values=values)
 
     def filtered(self, sigma: ArrayLike, shape: ArrayLike | None = None) -> "Grid":
@@ -82,8 +82,8 @@ class Grid:
         `floor` is the spread below which a region counts as flat.
         """
         centred = self.values - self.filtered(window).values
-        variance = self.holding(centred.square()).filtered(window).values
-        return self.holding(centred.mul_(variance.add_(floor**2).rsqrt_()))
+        variance = self.with_values(centred.square()).filtered(window).values
+        return self.with_values(centred.mul_(variance.add_(floor**2).rsqrt_()))
 
     def sample(self, points: Tensor) -> Tensor:
         """Trilinear values at `points` (..., 3); beyond the box, those at its border."""
@@ -125,7 +125,7 @@ class Grid:
         return self.tensor(vectors.reshape(*vectors.shape[:-1], *between, 3))
 
 
-def moved(points: Tensor, transform: Tensor) -> Tensor:
+def apply_affine(points: Tensor, transform: Tensor) -> Tensor:
     """Applies affine `transform` (..., 4, 4) to `points` (n, 3), giving (..., n, 3)."""
     return points @ transform[..., :3, :3].mT + transform[..., None, :3, 3]
 

@@ -7,9 +7,9 @@ from ..fingerprint import Preview
 from ..volume import Volume, evenly_sampled, unpadded
 from .grid import VOXEL_BLUR, Grid
 
-MOST_VOXELS = 1_500_000  # a 1 mm head at 2 mm, and under 1 MB compressed
+MAX_VOXELS = 1_500_000  # a 1 mm head at 2 mm, and under 1 MB compressed
 AIR = 0.15  # the tone up to which a voxel is background
-TONE_STEPS = 4096
+CURVE_STEPS = 4096
 
 
 def make_preview(volume: Volume) -> Preview:
@@ -17,12 +17,12 @@ def make_preview(volume: Volume) -> Preview:
     voxels = volume.first[unpadded(volume.first)]
     extent = volume.spacing * voxels.shape
     step = volume.spacing
-    while np.prod(extent / step) > MOST_VOXELS:
+    while np.prod(extent / step) > MAX_VOXELS:
         step = np.maximum(volume.spacing, step.min() * 1.02)
     # Volumes are stored with x fastest, so the transpose is contiguous.
     grid = Grid(torch.from_numpy(np.ascontiguousarray(voxels.T)), extent[::-1])
     small = grid.at_resolution(step[::-1], VOXEL_BLUR * step[::-1]).values.numpy().T
-    return Preview(np.ascontiguousarray(tone(small)), extent, np.array(voxels.shape))
+    return Preview(np.ascontiguousarray(normalise_intensity(small)), extent, np.array(voxels.shape))
 
 
 def as_grid(preview: Preview, device: str) -> Grid:
@@ -30,7 +30,7 @@ def as_grid(preview: Preview, device: str) -> Grid:
     return Grid(torch.tensor(preview.voxels, device=device).float().div_(255), preview.extent)
 
 
-def tone(values: np.ndarray) -> np.ndarray:
+def normalise_intensity(values: np.ndarray) -> np.ndarray:
     """Spends the 8 bits on tissue, by equalising the foreground's histogram part of the way.
 
     Bright fat and bone then no longer drown soft tissue, and copies that were windowed or given
@@ -45,9 +45,9 @@ def tone(values: np.ndarray) -> np.ndarray:
     unit = (sample - low) / (high - low)
     air = 0.2 * np.median(np.append(unit[unit > 0.05], 1))
     knots = np.quantile(np.append(unit[unit > air].clip(max=1), [air, 1]), np.linspace(0, 1, 9))
-    levels = np.linspace(0, 1, TONE_STEPS)
+    levels = np.linspace(0, 1, CURVE_STEPS)
     equalised = np.interp(levels, [0, *knots], [0, *np.linspace(AIR, 1, 9)])
     linear = np.interp(levels, [0, air, 1], [0, AIR, 1])
     curve = np.round(255 * (0.6 * equalised + 0.4 * linear)).astype(np.uint8)
-    steps = (values - np.float32(low)) * np.float32((TONE_STEPS - 1) / (high - low))
-    return curve[steps.clip(0, TONE_STEPS - 1, out=steps).astype(np.uint16)]
+    steps = (values - np.float32(low)) * np.float32((CURVE_STEPS - 1) / (high - low))
+    return curve[steps.clip(0, CURVE_STEPS - 1, out=steps).astype(np.uint16)]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .grid import Grid, moved
+from .grid import Grid, apply_affine
 
 LEVER_MM = 60.0  # scales the linear parameters to move points about as far as the shifts do
 DAMPING = 0.01
@@ -79,7 +79,7 @@ def refine(
     unsettled = torch.ones_like(least_change, dtype=torch.bool)
     fits = transforms.new_zeros(transforms.shape[:-2])
     for _ in range(steps):
-        points = moved(target.points, transforms)
+        points = apply_affine(target.points, transforms)
         inside = image.contains(points).float()
         seen, wanted = image.sample(points) * inside, target.values * inside
         fits = torch.where(unsettled, correlation(seen, wanted), fits)

@@ -14,7 +14,7 @@ from ..head.encoder import Encoder, Shape, slab, slab_box
 from ..imaging.grid import Grid
 
 TEMPERATURE = 0.1
-VIEWS, MOST_PLAIN_VIEWS = 6, 3
+VIEWS, MAX_PLAIN_VIEWS = 6, 3
 
 Aligned = tuple[Grid, Tensor]  # a scan, and its transform from the template
 Subject = Sequence[Callable[[], Aligned]]  # loaders, as an archive does not fit in memory
@@ -96,7 +96,7 @@ def fit_encoder(
 
 
 def _views(subject: Subject, box: Grid, rng: np.random.Generator) -> list[Tensor]:
-    scans = [subject[n]() for n in rng.permutation(len(subject))[:MOST_PLAIN_VIEWS]]
+    scans = [subject[n]() for n in rng.permutation(len(subject))[:MAX_PLAIN_VIEWS]]
     views = [slab(image, placed, box) for image, placed in scans]
     return views + [_augmented(scans[n % len(scans)], box, rng) for n in range(VIEWS - len(scans))]
 
@@ -110,7 +110,7 @@ def _augmented(scan: Aligned, box: Grid, rng: np.random.Generator) -> Tensor:
     )
     jitter[:3, 3] = rng.normal(0, 0.6, 3)
     values = slab(image, transform @ image.tensor(jitter), box)
-    values = box.holding(values - values.min()).filtered(rng.uniform(0, [1.2, 1.2, 2.2])).values
+    values = box.with_values(values - values.min()).filtered(rng.uniform(0, [1.2, 1.2, 2.2])).values
     values = values ** rng.uniform(0.7, 1.4) * torch.exp(
         box.points() @ box.tensor(rng.normal(0, 0.0015, 3))
     )

@@ -8,7 +8,7 @@ import torch
 from ..head.alignment import align, coarse_detail, medium_detail
 from ..head.template import Template
 from ..head.translation import fine_detail
-from ..imaging.grid import Grid, moved
+from ..imaging.grid import Grid, apply_affine
 
 ROUNDS = 4
 KEPT_SHARE = 0.9  # the worst fits of a round are left out of its mean
@@ -18,8 +18,8 @@ Placed = list[tuple[Grid, torch.Tensor]]  # images with their transforms from th
 
 def fit_template(start: Grid, heads: Sequence[Grid], whole: Sequence[bool]) -> Template:
     """`start` is a stripped brain on the template's grid; `whole` marks heads with a skull."""
-    brain = _symmetric(start.holding((start.values > 0.2).float()))
-    brain = brain.holding((brain.filtered(2.0).values > 0.5).float())
+    brain = _symmetric(start.with_values((start.values > 0.2).float()))
+    brain = brain.with_values((brain.filtered(2.0).values > 0.5).float())
     placed = with_skull = [(start, torch.eye(4, device=start.values.device))]
     template = _average(brain, placed, with_skull)
     for _ in range(ROUNDS):
@@ -62,12 +62,12 @@ def _mean(space: Grid, placed: Placed, measure: Callable[[Grid], Grid]) -> Grid:
     grid = space.points()
     total, count = torch.zeros_like(space.values), torch.zeros_like(space.values)
     for image, transform in placed:
-        points = moved(grid, transform)
+        points = apply_affine(grid, transform)
         inside = image.contains(points)
         total += measure(image).sample(points) * inside
         count += inside
-    return _symmetric(space.holding(total / count.clamp(min=len(placed) / 4)))
+    return _symmetric(space.with_values(total / count.clamp(min=len(placed) / 4)))
 
 
 def _symmetric(image: Grid) -> Grid:
-    return image.holding((image.values + image.values.flip(0)) / 2)
+    return image.with_values((image.values + image.values.flip(0)) / 2)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from ..head.template import Template
 from ..head.translation import channels, fine_detail, translator
-from ..imaging.grid import Grid, moved
-from ..imaging.preview import tone
+from ..imaging.grid import Grid, apply_affine
+from ..imaging.preview import normalise_intensity
 from ..imaging.registration import Target, refine, scattered
 from ..types import Contrast
 
@@ -37,7 +37,7 @@ def real_example(
     for sigma in (2.0, 1.0):
         fixed, moving = (_sign_free(grid, sigma) for grid in (own, detail))
         transform, _ = refine(Target.of(fixed, points), moving, transform, 40)
-    there = moved(own.points(), transform[0])
+    there = apply_affine(own.points(), transform[0])
     return Example(channels(image), detail.sample(there), brain & t1.contains(there, 2))
 
 
@@ -46,7 +46,7 @@ def synthetic_example(
 ) -> Example:
     """Gives the T1's three tissues new brightnesses, then thick slices and noise."""
     inside = _brain(t1, placed, template)
-    total, share = (t1.holding(v * inside).filtered(20).values for v in (t1.values, 1.0))
+    total, share = (t1.with_values(v * inside).filtered(20).values for v in (t1.values, 1.0))
     local = total / share.clamp(min=1e-3)
     even = (t1.values / local.clamp(min=1e-3)).numpy()
     fluid, white = (rng.uniform(*span) for span in TISSUES[contrast])
@@ -59,11 +59,11 @@ def synthetic_example(
     thickness = np.array([0, 0, rng.uniform(0.5, 2.2)])[
         rng.permutation(3) if rng.random() < 0.3 else ...
     ]
-    voxels = t1.holding(t1.tensor(voxels)).filtered(thickness).values.numpy()
+    voxels = t1.with_values(t1.tensor(voxels)).filtered(thickness).values.numpy()
     voxels += rng.normal(0, rng.uniform(0.005, 0.04), voxels.shape)
-    toned = t1.holding(t1.tensor(tone(voxels) / 255))
+    normalised = t1.with_values(t1.tensor(normalise_intensity(voxels) / 255))
     wanted = fine_detail(t1)
-    return Example(channels(toned), wanted.values, _brain(wanted, placed, template))
+    return Example(channels(normalised), wanted.values, _brain(wanted, placed, template))
 
 
 def fit_translator(
@@ -101,10 +101,10 @@ def _patch(example: Example, places: np.ndarray, rng: np.random.Generator) -> li
 
 
 def _brain(image: Grid, placed: Tensor, template: Template) -> Tensor:
-    return template.brain.sample(moved(image.points(), placed.inverse())) > 0.5
+    return template.brain.sample(apply_affine(image.points(), placed.inverse())) > 0.5
 
 
 def _sign_free(detail: Grid, sigma: float) -> Grid:
     """Where edges are, whichever side of them is brighter."""
     steps = torch.gradient(detail.filtered(sigma).values)
-    return detail.holding(torch.stack(steps).norm(dim=0)).detail(6.0, 0.02)
+    return detail.with_values(torch.stack(steps).norm(dim=0)).detail(6.0, 0.02)

@@ -8,9 +8,9 @@ import torch
 from ..fingerprint import Head, mirrored
 from ..head.cortical_pattern import fold_pattern
 from ..head.template import shipped_template
-from ..imaging.grid import moved
+from ..imaging.grid import apply_affine
 from ..imaging.registration import Target, block_correlations, refine
-from .loaded_scan import Side
+from .loaded_scan import LoadedScan
 
 _MIRROR = np.diag([-1.0, 1, 1, 1])
 REGISTERED_POINTS = 12_000
@@ -29,7 +29,7 @@ def placings(a: Head, b: Head) -> tuple[np.ndarray, np.ndarray]:
     return a.transform, b.transform @ (_MIRROR if flip else np.eye(4))
 
 
-def compare_folds(a: Side, b: Side, *, register: bool = False) -> Folds:
+def compare_folds(a: LoadedScan, b: LoadedScan, *, register: bool = False) -> Folds:
     """As the template places the two or, with `register`, as they best fit each other."""
     first, second = a.features.head, b.features.head
     assert first and second
@@ -37,8 +37,8 @@ def compare_folds(a: Side, b: Side, *, register: bool = False) -> Folds:
     to_a, to_b = map(a.image.tensor, placings(first, second))
     points = templates[0].fold_points.flatten(0, 1)
     if register:
-        inside = a.image.contains(moved(points, to_a), 2)
-        some = moved(points[inside][:: 1 + int(inside.sum()) // REGISTERED_POINTS], to_a)
+        inside = a.image.contains(apply_affine(points, to_a), 2)
+        some = apply_affine(points[inside][:: 1 + int(inside.sum()) // REGISTERED_POINTS], to_a)
         across = (to_b @ to_a.inverse())[None]
         for sigma in (2.0, 0.0):
             across, _ = refine(

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from ..volume import Volume, unpadded
-from .shared_noise import SharedNoise, tone_curve
+from .shared_noise import SharedNoise, intensity_curve
 
 _DIRECTIONS = ("left-right", "front-back", "head-foot")
 
@@ -71,17 +71,17 @@ def _intensities(values: np.ndarray, *, judge_scatter: bool) -> list[str]:
         elif hidden.size and (hidden > max(rest.max(), hidden.min()) + beyond_noise).sum() > enough:
             words.append("intensities clipped")
     if np.mean(intact[0] == intact[1]) < 0.98:
-        words += _tone(*intact, judge_scatter=judge_scatter)
+        words += _intensity_changes(*intact, judge_scatter=judge_scatter)
     return list(dict.fromkeys(words))
 
 
-def _tone(first: np.ndarray, second: np.ndarray, *, judge_scatter: bool) -> list[str]:
+def _intensity_changes(first: np.ndarray, second: np.ndarray, *, judge_scatter: bool) -> list[str]:
     words = []
-    knots, toned = (side[2:-2] for side in tone_curve(first, second))
+    knots, normalised = (side[2:-2] for side in intensity_curve(first, second))
     spread = second.std()
-    if np.ptp(knots) and np.abs(toned - knots).mean() > 0.05 * spread:
-        line = np.polynomial.Polynomial.fit(knots, toned, 1)
-        bent = np.abs(toned - line(knots)).mean() > 0.015 * spread
+    if np.ptp(knots) and np.abs(normalised - knots).mean() > 0.05 * spread:
+        line = np.polynomial.Polynomial.fit(knots, normalised, 1)
+        bent = np.abs(normalised - line(knots)).mean() > 0.015 * spread
         words.append("contrast curve changed" if bent else "intensities rescaled")
     if judge_scatter and _scatter(first, second) > 0.015 * spread:
         words.append("noise or shading changed")
@@ -90,4 +90,4 @@ def _tone(first: np.ndarray, second: np.ndarray, *, judge_scatter: bool) -> list
 
 def _scatter(source: np.ndarray, copy: np.ndarray) -> float:
     """The typical difference that no contrast curve explains, in the units of `copy`."""
-    return float(np.median(np.abs(copy - np.interp(source, *tone_curve(source, copy)))))
+    return float(np.median(np.abs(copy - np.interp(source, *intensity_curve(source, copy)))))

@@ -3,17 +3,17 @@
 import numpy as np
 import torch
 
-from ..types import Kind, Route, Verdict
+from ..types import Kind, Matcher, Verdict
 from .cascade import match
 from .cortical_pattern import compare_folds
-from .loaded_scan import Side
+from .loaded_scan import LoadedScan
 
-LEAST_SHARE = 0.5
-MOST_FOLD_AGREEMENT = 0.2  # strangers 0.04 ± 0.03, and at most 0.16; one person 0.56 or more
+MIN_SHARE = 0.5
+MAX_FOLD_AGREEMENT = 0.2  # strangers 0.04 ± 0.03, and at most 0.16; one person 0.56 or more
 
 
 @torch.inference_mode()
-def tell_apart(a: Side, b: Side) -> Verdict | None:
+def tell_apart(a: LoadedScan, b: LoadedScan) -> Verdict | None:
     """None unless both heads are well measured and every way of matching them fails."""
     first, second = a.features.head, b.features.head
     if not (first and second and first.well_measured and second.well_measured):
@@ -21,9 +21,9 @@ def tell_apart(a: Side, b: Side) -> Verdict | None:
     folds = compare_folds(a, b, register=True)
     agreement = folds.correlation
     if (
-        agreement > MOST_FOLD_AGREEMENT
-        or folds.share < LEAST_SHARE
-        or match(a, b, [Route.KEYPOINTS])
+        agreement > MAX_FOLD_AGREEMENT
+        or folds.share < MIN_SHARE
+        or match(a, b, [Matcher.KEYPOINTS])
     ):
         return None
     evidence = (

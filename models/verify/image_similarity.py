@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..head.alignment import FLAT
-from ..imaging.grid import Grid, moved
+from ..imaging.grid import Grid, apply_affine
 from ..imaging.preview import AIR
 from ..imaging.registration import Target, block_correlations, refine, scattered
 
 # A header's millimetres may be wrong, and a head may be an infant's. So resolution is also judged
 # against the scans' own size, with an adult's head at 2 mm for the measure.
 FINE_MM, HEAD_EXTENT_MM, HEAD_VOXELS = 2.0, 180, 250_000
-LEAST_COARSE_FIT = 0.4  # below this, the fine level is not worth computing
-LEAST_POINTS = 300
+MIN_COARSE_FIT = 0.4  # below this, the fine level is not worth computing
+MIN_POINTS = 300
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,17 @@ def overlay(a: Grid, b: Grid, start: np.ndarray, least_rough: float = 0) -> Over
             _level(image, size, blur) for image, blur in zip((a, b), coarsest, strict=True)
         )
         points = scattered(tissue_a, tissue_a.values > 0.5, 2 * most)
-        there = moved(points, transform[0])
+        there = apply_affine(points, transform[0])
         shared = b.contains(there, b.spacing / 2) & (tissue_b.sample(there) > 0.5)
         share, points = float(shared.float().mean()), points[shared]
-        if len(points) < (LEAST_POINTS if size == step else 40):
+        if len(points) < (MIN_POINTS if size == step else 40):
             return None
         target = Target.of(detail_a, points[:: 1 + len(points) // (most + 1)])
         transform, fit = refine(target, detail_b, transform, steps)
-        there = moved(target.points, transform[0])
+        there = apply_affine(target.points, transform[0])
         if size > step:
             rough = block_correlations(target.points, target.values, detail_b.sample(there))
-            if not (fit[0] >= LEAST_COARSE_FIT and rough.median() >= least_rough):
+            if not (fit[0] >= MIN_COARSE_FIT and rough.median() >= least_rough):
                 return None
 
     size_a, size_b = (int((tissue.values > 0.5).sum()) for tissue in (tissue_a, tissue_b))
@@ -75,5 +75,5 @@ def overlay(a: Grid, b: Grid, start: np.ndarray, least_rough: float = 0) -> Over
 def _level(image: Grid, size: float, other_spacing: np.ndarray) -> tuple[Grid, Grid]:
     """Local contrast at `size` mm, and a mask of tissue that keeps clear of its outline."""
     small = image.at_resolution(size, np.maximum(0.55 * size, 0.4 * other_spacing))
-    tissue = small.holding((small.values > AIR).float()).filtered(size)
-    return small.detail(1.5 * size, FLAT), tissue.holding((tissue.values > 0.8).float())
+    tissue = small.with_values((small.values > AIR).float()).filtered(size)
+    return small.detail(1.5 * size, FLAT), tissue.with_values((tissue.values > 0.8).float())

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..fingerprint import Keypoints
 
-MOST_MATCHES = 160
-MOST_HYPOTHESES = 48
+MAX_MATCHES = 160
+MAX_HYPOTHESES = 48
 FRAME_TOLERANCE = 2.3  # the trace of the rotation between two frames: about 50 degrees
 SIZE_TOLERANCE = 1.35
 PLACE_TOLERANCE = 0.7  # in sigmas
@@ -33,7 +33,7 @@ def find_consensus(a: Keypoints, b: Keypoints, least: int = 4) -> Consensus:
     if len(first) < least:
         return best
 
-    lead = slice(MOST_HYPOTHESES)
+    lead = slice(MAX_HYPOTHESES)
     alike = turns[lead].reshape(-1, 9) @ turns.reshape(-1, 9).T > FRAME_TOLERANCE
     offsets = here - here[lead, None]
     errors = offsets @ turns[lead].transpose(0, 2, 1) - (there - there[lead, None])
@@ -65,7 +65,7 @@ def _matches(a: Keypoints, b: Keypoints) -> tuple[np.ndarray, np.ndarray]:
     nearest = products.argmax(1)
     best = products[np.arange(len(a)), nearest]
     mutual = np.flatnonzero((best > 0) & (best == products.max(0)[nearest]))
-    first = mutual[np.argsort(-best[mutual], kind="stable")[:MOST_MATCHES]]
+    first = mutual[np.argsort(-best[mutual], kind="stable")[:MAX_MATCHES]]
     return first, nearest[first]
 
 

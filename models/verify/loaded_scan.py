@@ -12,7 +12,7 @@ from ..volume import Volume
 
 
 @dataclass(frozen=True)
-class Side:
+class LoadedScan:
     features: Features
     load_preview: Callable[[], Preview]  # most candidates are dismissed without it
     load_original: Callable[[], Volume | None]  # None once its file is gone

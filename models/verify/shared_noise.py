@@ -12,12 +12,12 @@ from ..imaging.registration import Target, refine, scattered
 
 CUBES = 14_000
 BLOCK = 44  # voxels along the side of the block in which a resampled copy is registered
-LEAST_BLOCK_FIT = 0.85  # of slightly coarser detail; below it the noise cannot agree
+MIN_BLOCK_FIT = 0.85  # of slightly coarser detail; below it the noise cannot agree
 # In the train split, resampled copies correlate at 0.99. Two real acquisitions reach 0.3, or 0.72
 # once both were smoothed by resampling.
 SAME_NOISE = 0.88
 # Added noise lowers the correlation, but leaves the original's noise in the copy at full strength.
-LEAST_DILUTED = 0.08
+MIN_DILUTED = 0.08
 STRENGTH_TOLERANCE = 0.12  # such copies are within 0.02 of 1, and real rescans under 0.82
 
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -62,7 +62,7 @@ def _on_lattice(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNois
     snapped[:3, 3] += _SHIFTS[np.argmax(fits)]
     values = np.stack([_at(a, cubes), _at(b, _mapped(cubes, snapped))])
     correlation, strength = _grain_agreement(values)
-    diluted = correlation >= LEAST_DILUTED and abs(strength - 1) <= STRENGTH_TOLERANCE
+    diluted = correlation >= MIN_DILUTED and abs(strength - 1) <= STRENGTH_TOLERANCE
     if correlation >= SAME_NOISE or diluted:
         return SharedNoise(snapped, True, correlation, values.reshape(2, -1))
     return None
@@ -83,7 +83,7 @@ def _resampled(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNoise
     for _ in range(2):
         moving = _block(_interpolated(b, _mapped(places, mapping)))
         correction, fit = refine(target, moving, torch.eye(4)[None], 8)
-        if fit < LEAST_BLOCK_FIT:
+        if fit < MIN_BLOCK_FIT:
             return None
         mapping = mapping @ np.linalg.inv(to_block) @ correction[0].numpy() @ to_block
     cubes = _cubes(low, high, mapping, b.shape, CUBES)
@@ -117,16 +117,16 @@ def _grain_agreement(values: np.ndarray) -> tuple[float, float]:
     strength = 0.0
     for source, copy in (values, values[::-1]):
         # Few knots, as a finer curve would also stretch the source's noise to the copy's.
-        knots, toned = tone_curve(source.mean(1), copy.mean(1))
+        knots, normalised = intensity_curve(source.mean(1), copy.mean(1))
         few = np.linspace(knots[1], knots[-2], 5)
         within = flat & (source.min(1) > few[0]) & (source.max(1) < few[-1])
-        expected = np.interp(source[within], few, np.interp(few, knots, toned)) @ _CHECKERBOARD
+        expected = np.interp(source[within], few, np.interp(few, knots, normalised)) @ _CHECKERBOARD
         seen = copy[within] @ _CHECKERBOARD
         strength = max(strength, expected @ seen / max(expected @ expected, 1e-30))
     return correlation, strength
 
 
-def tone_curve(source: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def intensity_curve(source: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Knots of the rising curve that gives `source` the histogram of `copy`."""
     places, ranks = np.linspace(0, len(source) - 1, 65), np.arange(len(source))
     # Sorting is many times faster than np.quantile's 65 partitions.

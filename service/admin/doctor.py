@@ -14,7 +14,7 @@ from dejascan.adapters.errors import PacsError, UserError
 from dejascan.adapters.files import durable
 
 from ..config.clients import connect, server_tls
-from ..config.settings import Listening
+from ..config.settings import PortSettings
 from ..intake.folders import check_audit_paths
 from ..workers.pool import Compute
 from ..workspace import Workspace
@@ -75,7 +75,7 @@ def _device(workspace: Workspace) -> str:
         return f"{compute.device.name}, with {compute.worker_count} workers"
 
 
-def _port(workspace: Workspace, section: Listening, port: int) -> str:
+def _port(workspace: Workspace, section: PortSettings, port: int) -> str:
     reach = ("with TLS" if server_tls(section) else "without TLS") + (
         f", for {', '.join(map(str, section.allow))}"
         if section.allow

@@ -7,21 +7,21 @@ from itertools import compress
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import PairRow, RecordRow, ScanRow, SourceRow, Work
+from dejascan.adapters.db.schema import JobState, PairRow, RecordRow, ScanRow, SourceRow
 from dejascan.adapters.errors import PacsError
 from dejascan.adapters.network.listing import STUDY_KEYS, Row, list_series
 from dejascan.adapters.network.pacs import NotOfferedError, Pacs
 from dejascan.adapters.storage.spool import Series
 from dejascan.models.types import Record, Status
 
-from ..config import settings
 from ..config.clients import connect
+from ..config.settings import PacsSettings
 from ..intake.folders import absolute
 from ..intake.reconcile import sources_of, study_of
 from ..store.scans import CHECKS
 from ..workspace import Workspace
 
-MOST_LISTED = 200
+MAX_LISTED = 200
 
 
 def explain(workspace: Workspace, name: str) -> list[str]:
@@ -40,11 +40,11 @@ def _lines(workspace: Workspace, name: str) -> Iterator[str]:
             SourceRow.id.in_(select(ScanRow.source_id).filter_by(series_uid=name)),
         )
         held = select(SourceRow).join(SourceRow.record).where(named).order_by(SourceRow.id)
-        told = db.scalars(held.limit(MOST_LISTED)).all()
+        told = db.scalars(held.limit(MAX_LISTED)).all()
         for source in told:
             yield from _of_source(db, source)
-        if len(told) == MOST_LISTED:
-            yield f"Those are the first {MOST_LISTED}. `dejascan report` lists all in scans.csv."
+        if len(told) == MAX_LISTED:
+            yield f"Those are the first {MAX_LISTED}. `dejascan report` lists all in scans.csv."
         for series in workspace.spool.arriving():
             if name in (series.subject, series.study_uid, series.series_uid):
                 yield _arriving(series)
@@ -63,8 +63,8 @@ def _arriving(series: Series) -> str:
 
 def _of_source(db: Session, source: SourceRow) -> Iterator[str]:
     whose = f"{source.record.dataset}/{source.record.subject}, {source.label}"
-    if source.work not in (Work.DONE, Work.FAILED):
-        yield f"{whose}: waits to be {'removed' if source.work is Work.GONE else 'read'}"
+    if source.work not in (JobState.DONE, JobState.FAILED):
+        yield f"{whose}: waits to be {'removed' if source.work is JobState.GONE else 'read'}"
         return
     own = select(ScanRow, *CHECKS.values()).filter_by(source_id=source.id)
     for scan, *got in db.execute(own.outerjoin(ScanRow.fingerprint).order_by(ScanRow.id)):
@@ -119,7 +119,7 @@ def _why_not_fetched(workspace: Workspace, pacs_name: str, study: Row, series: R
     return "no sweep has fetched it yet: run `dejascan sweep`, which names any problem"
 
 
-def _outside_dates(pacs: settings.Pacs, day: str) -> str:
+def _outside_dates(pacs: PacsSettings, day: str) -> str:
     if pacs.since and day < f"{pacs.since:%Y%m%d}":
         return "since"
     return "until" if pacs.until and not "" < day <= f"{pacs.until:%Y%m%d}" else ""

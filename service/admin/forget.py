@@ -11,11 +11,11 @@ from dejascan.adapters.db.schema import (
     DivisionRow,
     FolderRow,
     HoldingRow,
+    JobState,
+    OutboxRow,
     RecordRow,
-    ReportRow,
     ScanRow,
     SourceRow,
-    Work,
 )
 from dejascan.adapters.errors import UserError
 from dejascan.models.types import Record
@@ -43,15 +43,15 @@ def forget(workspace: Workspace, record: Record) -> tuple[int, int]:
             with spool.lock(series.key):
                 spool.remove(series.key)
         scans = db.scalars(select(ScanRow.id).filter_by(record_id=row.id)).all()
-        db.execute(update(SourceRow).filter_by(record_id=row.id).values(work=Work.GONE))
+        db.execute(update(SourceRow).filter_by(record_id=row.id).values(work=JobState.GONE))
         remove_gone(db, SourceRow.record_id == row.id)
         sent = db.scalars(
-            delete(ReportRow).filter_by(record_id=row.id).returning(ReportRow.sent)
+            delete(OutboxRow).filter_by(record_id=row.id).returning(OutboxRow.sent)
         ).all()
         # Notes, and SRs that were allowed to name the other record, may hold its ID.
         cases = select(CaseRecordRow.case_id).filter_by(record_id=row.id)
         db.execute(update(DecisionRow).where(DecisionRow.case_id.in_(cases)).values(note=""))
-        for report in db.scalars(select(ReportRow).where(ReportRow.case_id.in_(cases))):
+        for report in db.scalars(select(OutboxRow).where(OutboxRow.case_id.in_(cases))):
             texts = [line for line in report.about["texts"] if line[0] != "other"]
             report.about = report.about | {"texts": texts}
         db.execute(delete(HoldingRow).filter_by(subject=record.subject))

@@ -13,7 +13,7 @@ from dejascan.adapters.db.schema import CaseRow
 from dejascan.adapters.errors import UserError
 
 from ..cases.wording import TITLES
-from ..config.settings import Digest
+from ..config.settings import DigestSettings
 from ..workspace import Workspace
 
 TIMEOUT_SECONDS = 30
@@ -46,12 +46,12 @@ def send_digest(workspace: Workspace) -> None:
         raise UserError(failure)
 
 
-def _post(settings: Digest, lines: list[str], cases: list[int]) -> None:
+def _post(settings: DigestSettings, lines: list[str], cases: list[int]) -> None:
     body = {"text": "\n".join(lines), "cases": cases}
     requests.post(settings.webhook or "", json=body, timeout=TIMEOUT_SECONDS).raise_for_status()
 
 
-def _mail(settings: Digest, lines: list[str], _: list[int]) -> None:
+def _mail(settings: DigestSettings, lines: list[str], _: list[int]) -> None:
     message = EmailMessage()
     message["Subject"] = lines[0]
     message["From"], message["To"] = settings.email_from, settings.email_to

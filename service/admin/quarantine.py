@@ -2,7 +2,7 @@
 
 from sqlalchemy import select, update
 
-from dejascan.adapters.db.schema import ScanRow, SourceRow, Work
+from dejascan.adapters.db.schema import JobState, ScanRow, SourceRow
 from dejascan.models.types import Status
 
 from ..workspace import Workspace
@@ -22,7 +22,7 @@ def quarantined(workspace: Workspace) -> list[str]:
 def replay(workspace: Workspace) -> int:
     """Makes them jobs again, as after an upgrade or a longer timeout. Returns how many."""
     with workspace.db() as db:
-        again = update(SourceRow).where(QUARANTINED).values(work=Work.WAITING)
+        again = update(SourceRow).where(QUARANTINED).values(work=JobState.WAITING)
         count = len(db.scalars(again.returning(SourceRow.id)).all())
         db.commit()
     return count

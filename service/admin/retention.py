@@ -8,10 +8,10 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.db.schema import (
     CaseRow,
     FingerprintRow,
+    JobState,
     PairRow,
     ScanRow,
     SourceRow,
-    Work,
     now,
 )
 from dejascan.adapters.formats.nifti import sidecar_path
@@ -60,7 +60,7 @@ def _tidy_spool(workspace: Workspace, db: Session) -> None:
     for folder in spool.held():
         with spool.lock(folder.name):
             source = db.scalar(select(SourceRow).filter_by(key=folder.name))
-            if source and source.work is not Work.DONE:
+            if source and source.work is not JobState.DONE:
                 continue
             if spool.idle_seconds(folder.name) > (keep_seconds if source else ORPHAN_SECONDS):
                 if source:

@@ -14,11 +14,11 @@ from dejascan.adapters.db.schema import (
     OPEN,
     CaseRow,
     FingerprintRow,
-    ReportRow,
+    JobState,
+    OutboxRow,
     ScanRow,
     SourceRow,
     SweepRow,
-    Work,
 )
 from dejascan.models.types import Format, Status
 
@@ -26,7 +26,7 @@ from ..sr.send import UNSENT, sent_today
 from ..store.scans import CHECKS
 from ..workspace import Workspace
 
-QUARANTINED = (SourceRow.format == Format.RECEIVED) & (SourceRow.work == Work.FAILED)
+QUARANTINED = (SourceRow.format == Format.RECEIVED) & (SourceRow.work == JobState.FAILED)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def overall_status(workspace: Workspace) -> Overall:
             running=_is_held(workspace.folder / "serve.lock"),
             backlog={
                 "arriving": len(workspace.spool.waiting()),
-                "to_read": _count(db, SourceRow, SourceRow.work == Work.WAITING),
+                "to_read": _count(db, SourceRow, SourceRow.work == JobState.WAITING),
                 "to_check": scans[Status.PENDING],
             },
             scans=scans,
@@ -81,13 +81,13 @@ def overall_status(workspace: Workspace) -> Overall:
 
 
 def _pacs_status(db: Session, name: str, daily_cap: int) -> PacsStatus:
-    unsent = (ReportRow.pacs == name) & UNSENT
+    unsent = (OutboxRow.pacs == name) & UNSENT
     sweep = db.scalar(select(SweepRow).filter_by(pacs=name).order_by(SweepRow.id.desc()).limit(1))
     return PacsStatus(
-        outbox=_count(db, ReportRow, unsent),
+        outbox=_count(db, OutboxRow, unsent),
         sent_today=sent_today(db, name),
         daily_cap=daily_cap,
-        last_error=db.scalar(select(func.max(ReportRow.problem)).where(unsent)) or "",
+        last_error=db.scalar(select(func.max(OutboxRow.problem)).where(unsent)) or "",
         last_sweep=sweep.ended.replace(tzinfo=UTC) if sweep else None,
         sweep_finished=bool(sweep and sweep.finished),
         sweep_problems=sweep.outcome["problems"] if sweep else [],

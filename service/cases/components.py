@@ -14,7 +14,7 @@ CROWD = 20
 T = TypeVar("T", bound=Hashable)
 
 
-class Sets(Generic[T]):
+class DisjointSets(Generic[T]):
     """Union-find. Importing SciPy's would add a third to the start-up of every command."""
 
     def __init__(self) -> None:
@@ -34,9 +34,9 @@ class Sets(Generic[T]):
         return list({id(members): members for members in self._members.values()}.values())
 
 
-class Clusters:
+class Components:
     def __init__(self, db: Session) -> None:
-        self._sets: Sets[int] = Sets()
+        self._sets: DisjointSets[int] = DisjointSets()
         self._record_of: dict[int, int] = {}
         self._counted: dict[int, tuple[int, int]] = {}
         a, b = aliased(ScanRow), aliased(ScanRow)

@@ -11,7 +11,7 @@ from dejascan.models.types import Answer
 from ..store.pairs import pairs_of
 from .gather import evidence_of, reopens
 
-LONGEST_NOTE = 2000
+MAX_NOTE_LENGTH = 2000
 
 
 class ConflictError(Exception):

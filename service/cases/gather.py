@@ -12,7 +12,7 @@ from dejascan.models.types import Answer, Kind, Status
 
 from ..store.pairs import Pair, load_pairs, strongest_first
 from ..workspace import Workspace
-from .components import CROWD, Clusters
+from .components import CROWD, Components
 from .known_links import KnownLinks
 
 _CROWD_NOTE = "One object under many IDs, such as a phantom, a template or a test volunteer."
@@ -29,8 +29,8 @@ def gather_cases(workspace: Workspace) -> None:
         set_fact(db, "cases gathered", now().isoformat())
         db.flush()  # takes the write lock, so no decision slips in between reading and writing
         cases = {case.key: case for case in db.scalars(select(CaseRow))}
-        stored, clusters = load_pairs(db), Clusters(db)
-        gathered = _by_key(stored, cases, clusters, KnownLinks(db))
+        stored, components = load_pairs(db), Components(db)
+        gathered = _by_key(stored, cases, components, KnownLinks(db))
         orphans = {case.id: case for key, case in cases.items() if key not in gathered}
         decided = {
             tuple(ids): case
@@ -42,7 +42,7 @@ def gather_cases(workspace: Workspace) -> None:
         members: dict[CaseRow, list[Pair]] = {}
         for key, pairs in gathered.items():
             case = cases.get(key) or _refiled(key, pairs, decided) or CaseRow(key=key)
-            crowd = key.startswith("crowd") and clusters.records(pairs[0].a.id) > CROWD
+            crowd = key.startswith("crowd") and components.records(pairs[0].a.id) > CROWD
             members[case] = list(map(_as_object, pairs)) if crowd else pairs
             _describe(case, members[case], crowd=crowd)
         db.add_all(case for case in members if not case.id)
@@ -57,7 +57,7 @@ def gather_cases(workspace: Workspace) -> None:
 
 
 def _by_key(
-    pairs: Iterable[Pair], cases: dict[str, CaseRow], clusters: Clusters, known: KnownLinks
+    pairs: Iterable[Pair], cases: dict[str, CaseRow], components: Components, known: KnownLinks
 ) -> dict[str, list[Pair]]:
     """Pairs within a record, and those that known links explain, are only listed."""
     gathered: dict[str, list[Pair]] = defaultdict(list)
@@ -68,9 +68,9 @@ def _by_key(
         if pair.kind is Kind.MIXED_RECORD:
             gathered[f"mixed {low}"].append(pair)
         elif low != high and not known.explain(pair):
-            many = clusters.records(pair.a.id) > (FEW_RECORDS if pair.shows_anatomy else 2)
+            many = components.records(pair.a.id) > (FEW_RECORDS if pair.shows_anatomy else 2)
             if many and not (key in cases and cases[key].answer):
-                crowds[id(clusters.scans(pair.a.id))].append(pair)
+                crowds[id(components.scans(pair.a.id))].append(pair)
             else:
                 gathered[key].append(pair)
     crowd_keys = {case.id: key for key, case in cases.items() if key.startswith("crowd")}

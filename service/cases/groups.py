@@ -12,7 +12,7 @@ from dejascan.adapters.db.schema import CaseRow, LinkRow
 from dejascan.models.types import Answer, Kind, Record
 
 from ..store.pairs import Pair, load_pairs
-from .components import Sets
+from .components import DisjointSets
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Linkage:
         groups = [Group(sorted(s), sorted(conflicts[id(s)])) for s in sets.all() if len(s) > 1]
         return sorted(groups, key=lambda group: group.records)
 
-    def inseparable(self, *, undecided: bool, relatives: bool) -> Sets[Record]:
+    def inseparable(self, *, undecided: bool, relatives: bool) -> DisjointSets[Record]:
         """Records that belong on one side of a split."""
         sets = self._joined(undecided=undecided, relatives=relatives)
         # Whoever it shows, one scan on both sides is a leak.
@@ -62,8 +62,8 @@ class Linkage:
                 sets.join(*_records(pair))
         return sets
 
-    def _joined(self, *, undecided: bool, relatives: bool) -> Sets[Record]:
-        sets: Sets[Record] = Sets()
+    def _joined(self, *, undecided: bool, relatives: bool) -> DisjointSets[Record]:
+        sets: DisjointSets[Record] = DisjointSets()
         for link in self._known:
             if link.same_person or relatives:
                 sets.join(link.a.record, link.b.record)

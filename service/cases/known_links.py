@@ -14,7 +14,7 @@ from dejascan.models.types import Kind, Record
 from ..store.pairs import Pair
 from ..store.sources import record_row
 from ..workspace import Workspace
-from .components import Sets
+from .components import DisjointSets
 
 COLUMNS = ("dataset_a", "subject_a", "dataset_b", "subject_b", "relation")
 ONE_PERSON = ("same person", "merged", "alias", "re-enrolment", "re-enrollment")
@@ -23,8 +23,8 @@ RELATIVES = ("twin", "sibling", "relative")
 
 class KnownLinks:
     def __init__(self, db: Session) -> None:
-        self._people: Sets[int] = Sets()
-        self._families: Sets[int] = Sets()
+        self._people: DisjointSets[int] = DisjointSets()
+        self._families: DisjointSets[int] = DisjointSets()
         for link in db.scalars(select(LinkRow)):
             self._families.join(link.a_id, link.b_id)
             if link.same_person:

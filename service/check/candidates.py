@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, aliased
 from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import ScanRow
 from dejascan.adapters.search.index import Index, Neighbours
-from dejascan.models.types import Route, Verdict
+from dejascan.models.types import Matcher, Verdict
 
 from ..store.scans import COMPARABLE, Scan, load_scans
 from .found_pairs import ALL_PAIRS_UP_TO, Findings
@@ -18,10 +18,10 @@ from .index import entries
 from .verifier import Comparer, Question, Reply
 
 # A route's neighbours are verified best first, until this many have proved to be strangers.
-MOST_STRANGERS = {Route.EMBEDDING: 6, Route.KEYPOINTS: 4, Route.COPY_CODE: 3}
+MAX_STRANGERS = {Matcher.EMBEDDING: 6, Matcher.KEYPOINTS: 4, Matcher.COPY_CODE: 3}
 BEST_OF_A_RECORD = 4  # scans of one other record that a scan is registered to
 
-Found = list[tuple[Scan, dict[Route, Neighbours]]]
+Found = list[tuple[Scan, dict[Matcher, Neighbours]]]
 Inquiry = Generator[Question, Reply, None]
 
 
@@ -56,7 +56,7 @@ def find_similar(db: Session, found: Found, comparer: Comparer, findings: Findin
         other
         for _, neighbours in found
         for route, best in neighbours.items()
-        for other, _ in best[: MOST_STRANGERS[route] + 1]
+        for other, _ in best[: MAX_STRANGERS[route] + 1]
     )
     replies: dict[Inquiry, Reply] = {_inquire(*each, holders, findings): None for each in found}
     while replies:
@@ -88,7 +88,7 @@ class _Holders:
 
 
 def _inquire(
-    scan: Scan, neighbours: dict[Route, Neighbours], holders: _Holders, findings: Findings
+    scan: Scan, neighbours: dict[Matcher, Neighbours], holders: _Holders, findings: Findings
 ) -> Inquiry:
     """Asks about one neighbour after another, and notes the pairs that the replies make."""
     listed = {route: {other for other, _ in found} for route, found in neighbours.items()}
@@ -97,7 +97,7 @@ def _inquire(
     for route, found in neighbours.items():
         strangers = 0
         for other, _ in found:
-            if strangers >= MOST_STRANGERS[route]:
+            if strangers >= MAX_STRANGERS[route]:
                 break
             if other not in replies:
                 partners = [

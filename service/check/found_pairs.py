@@ -9,8 +9,8 @@ from dejascan.adapters.db.engine import CASES_STALE, set_fact
 from dejascan.adapters.db.schema import PairRow
 from dejascan.models.types import Kind, Verdict
 
-from ..cases.components import Clusters
-from ..config.settings import Check
+from ..cases.components import Components
+from ..config.settings import CheckSettings
 from ..store.scans import Scan
 
 ALL_PAIRS_UP_TO = 50  # among more identical scans than this, each is paired with the first only
@@ -18,8 +18,8 @@ ALL_PAIRS_UP_TO = 50  # among more identical scans than this, each is paired wit
 
 @dataclass
 class Findings:
-    clusters: Clusters
-    settings: Check
+    components: Components
+    settings: CheckSettings
     pairs: dict[tuple[int, int], tuple[Verdict, list[str]]] = field(default_factory=dict)
     failures: dict[int, str] = field(default_factory=dict)  # by scan
 
@@ -28,7 +28,7 @@ class Findings:
             a.record_id != b.record_id
             and a.ranks != b.ranks  # their digests have told
             and self.settings.compares(a.dataset, b.dataset)
-            and not self.clusters.in_one_crowd(a.id, b.id)
+            and not self.components.in_one_crowd(a.id, b.id)
         )
 
     def add(self, a: Scan, b: Scan, verdict: Verdict, routes: Iterable[str]) -> None:
@@ -39,7 +39,7 @@ class Findings:
             a, b, verdict = b, a, verdict.reversed()
         self.pairs[a.id, b.id] = verdict, sorted({*self.routes(a, b), *routes})
         if a.record_id != b.record_id:
-            self.clusters.link(a.id, a.record_id, b.id, b.record_id)
+            self.components.link(a.id, a.record_id, b.id, b.record_id)
 
     def verdict(self, a: Scan, b: Scan) -> Verdict | None:
         """From `a` to `b`."""

@@ -7,13 +7,13 @@ from sqlalchemy import delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import CellsRow, DivisionRow, FingerprintRow, VectorsRow, Work
-from dejascan.adapters.search.index import Division, Entry, Index
+from dejascan.adapters.db.schema import CellsRow, DivisionRow, FingerprintRow, JobState, VectorsRow
+from dejascan.adapters.search.index import Centroids, Entry, Index
 
 from ..workers.progress import Progress
 
-MOST_GROWTH = 2  # then the index is divided anew, into more cells
-SAMPLED_EVERY, FEWEST_SAMPLED = 12, 500  # the scans that a division is fitted to
+MAX_GROWTH = 2  # then the index is divided anew, into more cells
+SAMPLED_EVERY, MIN_SAMPLED = 12, 500  # the scans that a division is fitted to
 
 _ENTRIES = (
     select(
@@ -39,13 +39,13 @@ class LiveIndex:
     def __init__(self) -> None:
         self._index: Index | None = None
 
-    def holding(self, db: Session, wanted: Collection[int], progress: Progress) -> Index:
+    def updated(self, db: Session, wanted: Collection[int], progress: Progress) -> Index:
         """The index of all fingerprints, given those that may be new since the last call."""
         index, self._index = self._index, None  # an interruption must leave no half-filled one
         new = sorted(n for n in wanted if index is None or n not in index)
-        if index is None or len(index) + len(new) > MOST_GROWTH * index.division.scans:
+        if index is None or len(index) + len(new) > MAX_GROWTH * index.division.scans:
             del index  # before the next one takes as much memory
-            measured = select(FingerprintRow.id).filter_by(work=Work.DONE)
+            measured = select(FingerprintRow.id).filter_by(work=JobState.DONE)
             new = sorted(db.scalars(measured))
             index = Index(_division(db, new))
         done = 0
@@ -58,13 +58,13 @@ class LiveIndex:
         return index
 
 
-def _division(db: Session, ids: Sequence[int]) -> Division:
+def _division(db: Session, ids: Sequence[int]) -> Centroids:
     """The stored one, unless the archive has outgrown it."""
     row = db.scalar(select(DivisionRow))
-    if row and len(ids) <= MOST_GROWTH * row.scans:
-        return Division(row.scans, row.code_centres, row.keypoint_centres)
-    sampled = ids[:: min(1 + len(ids) // FEWEST_SAMPLED, SAMPLED_EVERY)]
-    division = Division.of([e for part in in_parts(sampled) for e in entries(db, part)], len(ids))
+    if row and len(ids) <= MAX_GROWTH * row.scans:
+        return Centroids(row.scans, row.code_centres, row.keypoint_centres)
+    sampled = ids[:: min(1 + len(ids) // MIN_SAMPLED, SAMPLED_EVERY)]
+    division = Centroids.of([e for part in in_parts(sampled) for e in entries(db, part)], len(ids))
     db.execute(delete(CellsRow))
     db.execute(delete(DivisionRow))
     db.execute(insert(DivisionRow), asdict(division))

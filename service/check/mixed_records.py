@@ -15,7 +15,7 @@ from dejascan.adapters.db.schema import FingerprintRow, PairRow, ScanRow, Vector
 from dejascan.models.fingerprint import likeness
 from dejascan.models.types import Kind, Verdict
 
-from ..cases.components import Sets
+from ..cases.components import DisjointSets
 from ..store.scans import COMPARABLE, SCANS, Scan
 from ..workers.jobs import run_each
 from ..workers.verify import tell_apart
@@ -66,7 +66,7 @@ def _heads_by_record(db: Session, record_ids: set[int]) -> list[list[tuple[Scan,
 
 def _suspects(heads: list[tuple[Scan, bytes]]) -> Iterator[tuple[Scan, Scan, str]]:
     vectors = np.array([np.frombuffer(embedding, "<f4") for _, embedding in heads])
-    sets: Sets[int] = Sets()
+    sets: DisjointSets[int] = DisjointSets()
     for one, other in np.argwhere(likeness(vectors, vectors) >= TOGETHER).tolist():
         sets.join(one, other)
     people = [[heads[n][0] for n in sorted(members)] for members in sets.all()]

@@ -7,11 +7,11 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.engine import CASES_STALE, fact, set_fact
-from dejascan.adapters.db.schema import PairRow, ScanRow, SourceRow, Work
+from dejascan.adapters.db.schema import JobState, PairRow, ScanRow, SourceRow
 from dejascan.models.types import Status
 
-from ..cases.components import Clusters
-from ..config.settings import Check
+from ..cases.components import Components
+from ..config.settings import CheckSettings
 from ..store.scans import COMPARABLE, Scan, load_scans
 from ..workers.progress import Progress
 from ..workspace import Workspace
@@ -32,18 +32,18 @@ def check_scans(
 ) -> None:
     settings, comparer = workspace.settings.check, Comparer(workspace, workers)
     with workspace.db() as db:
-        if db.scalar(select(SourceRow.id).filter_by(work=Work.GONE).limit(1)):
+        if db.scalar(select(SourceRow.id).filter_by(work=JobState.GONE).limit(1)):
             return  # a moved file would be flagged as a copy of itself
         _follow_settings(db, settings)
         if not settings.include_derived:
             _skip_reformats(db)
         if not (pending := db.scalars(select(ScanRow.fingerprint_id).where(_PENDING)).all()):
             return
-        index = live.holding(db, set(filter(None, pending)), progress)
-        clusters, done = Clusters(db), 0
+        index = live.updated(db, set(filter(None, pending)), progress)
+        components, done = Components(db), 0
         progress("Checking", done, len(pending))
         while scans := load_scans(db, _PENDING, most=BATCH):
-            findings = Findings(clusters, settings)
+            findings = Findings(components, settings)
             find_identical(db, scans, findings)
             neighbours = search(db, index, scans, workspace.method.least_cosine)
             find_similar(db, neighbours, comparer, findings)
@@ -55,7 +55,7 @@ def check_scans(
             progress("Checking", done := done + len(scans), len(pending))
 
 
-def _follow_settings(db: Session, settings: Check) -> None:
+def _follow_settings(db: Session, settings: CheckSettings) -> None:
     """Pairs that other settings produced are found anew. Their cases and decisions stay."""
     current = settings.model_dump_json(include={"least_cosine", "least_score", "compare"})
     if fact(db, "check settings") != current:
@@ -83,5 +83,5 @@ def _conclude(db: Session, scans: Sequence[Scan], findings: Findings) -> None:
             row = db.get_one(ScanRow, scan.id)
             row.status = Status.FAILED
             row.reason = f"got the exact check, but not all others: {problem}"
-            if row.source.work is Work.DONE:
-                row.source.work = Work.FAILED
+            if row.source.work is JobState.DONE:
+                row.source.work = JobState.FAILED

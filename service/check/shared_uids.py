@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
 from dejascan.adapters.db.schema import InstanceRow, ScanRow
-from dejascan.models.types import Kind, Route, Verdict
+from dejascan.models.types import Kind, Matcher, Verdict
 
 from ..store.scans import COMPARABLE, Scan, load_scans
 from .found_pairs import ALL_PAIRS_UP_TO, Findings
@@ -28,7 +28,7 @@ def find_shared_uids(
             if clashing or other.record_id != scan.record_id:
                 counted.setdefault(frozenset((scan.id, other.id)), (scan, other, counts))
     unverified = {
-        key: Question(a, b, frozenset([Route.UIDS]))
+        key: Question(a, b, frozenset([Matcher.UIDS]))
         for key, (a, b, _) in counted.items()
         if a.measured and b.measured and not findings.verdict(a, b)
     }
@@ -38,7 +38,7 @@ def find_shared_uids(
         if isinstance(reply, Exception):
             findings.failures[a.id] = f"comparing it with scan {b.id}: {reply}"
         else:
-            findings.add(a, b, _with_uids(reply, *counts), [Route.UIDS])
+            findings.add(a, b, _with_uids(reply, *counts), [Matcher.UIDS])
 
 
 def _sharing_with(db: Session, scan: Scan) -> list[Scan]:

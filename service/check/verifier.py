@@ -5,14 +5,14 @@ from concurrent.futures import Executor
 from functools import partial
 from typing import NamedTuple
 
-from dejascan.models.types import Route, Verdict
+from dejascan.models.types import Matcher, Verdict
 
 from ..store.scans import Scan
 from ..workers.jobs import run_each
 from ..workers.verify import compare
 from ..workspace import Workspace
 
-MOST_TOGETHER = 16  # comparisons a job: most take less time than the job's round trip
+MAX_TOGETHER = 16  # comparisons a job: most take less time than the job's round trip
 
 Reply = Verdict | Exception | None  # None for strangers
 
@@ -20,7 +20,7 @@ Reply = Verdict | Exception | None  # None for strangers
 class Question(NamedTuple):
     a: Scan
     b: Scan
-    routes: frozenset[Route]  # that proposed the two
+    routes: frozenset[Matcher]  # that proposed the two
 
     @property
     def swapped(self) -> bool:
@@ -45,7 +45,7 @@ class Comparer:
             routes = question.routes | new.get(question.key, question).routes
             new[question.key] = question._replace(routes=routes)
         jobs = ((key, self._job(question)) for key, question in new.items())
-        replies = dict(run_each(self._workers, jobs, min(1 + len(new) // 64, MOST_TOGETHER)))
+        replies = dict(run_each(self._workers, jobs, min(1 + len(new) // 64, MAX_TOGETHER)))
         self._matches |= {key: r for key, r in replies.items() if isinstance(r, Verdict)}
         found = ((q, self._matches.get(q.key) or replies[q.key]) for q in questions)
         return [r.reversed() if q.swapped and isinstance(r, Verdict) else r for q, r in found]

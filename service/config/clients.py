@@ -9,7 +9,7 @@ from dejascan.adapters.network.dicomweb_client import WebPacs
 from dejascan.adapters.network.dimse_client import DimsePacs
 from dejascan.adapters.network.pacs import Pacs
 
-from .settings import Dicom, Listening, Settings
+from .settings import DicomSettings, PortSettings, Settings
 
 
 def connect(settings: Settings, name: str) -> Pacs:
@@ -39,13 +39,13 @@ def connect(settings: Settings, name: str) -> Pacs:
     )
 
 
-def server_tls(port: Listening) -> ssl.SSLContext | None:
+def server_tls(port: PortSettings) -> ssl.SSLContext | None:
     if not port.certificate:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(port.certificate, port.private_key)
-        if isinstance(port, Dicom) and port.client_authority:
+        if isinstance(port, DicomSettings) and port.client_authority:
             context.load_verify_locations(port.client_authority)
             context.verify_mode = ssl.CERT_REQUIRED
     except OSError as error:

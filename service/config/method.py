@@ -10,7 +10,7 @@ import numpy as np
 from dejascan.adapters.errors import UserError
 from dejascan.models.fingerprint import METHOD_VERSION
 
-from .settings import Check
+from .settings import CheckSettings
 
 # Strangers' fold patterns score 0 ± 0.05, and one person's in two contrasts 0.35 or more.
 FOLDS_LEAST_COSINE = 0.18
@@ -23,7 +23,7 @@ class Method:
     least_cosine: float
 
 
-def method_of(settings: Check) -> Method:
+def method_of(settings: CheckSettings) -> Method:
     if not settings.encoder:
         return Method(None, METHOD_VERSION, settings.least_cosine or FOLDS_LEAST_COSINE)
     own_gate = encoder_gate(settings.encoder)

@@ -65,7 +65,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
-class Listening(Section):
+class PortSettings(Section):
     allow: list[IPvAnyNetwork] = []
     """Addresses or networks that may connect, besides this machine. With none, the port is open on
     loopback only."""
@@ -87,7 +87,7 @@ class Listening(Section):
         return peer.is_loopback or any(peer in network for network in self.allow)
 
 
-class Dicom(Listening):
+class DicomSettings(PortSettings):
     """The DICOM listener."""
 
     ae_title: AeTitle = "DEJASCAN"
@@ -110,7 +110,7 @@ class Dicom(Listening):
         return self
 
 
-class Web(Listening):
+class WebSettings(PortSettings):
     """The review pages, the API and STOW-RS."""
 
     port: Port = 8080
@@ -144,7 +144,7 @@ class Web(Listening):
         return self
 
 
-class Check(Section):
+class CheckSettings(Section):
     """Matching. A change to the last three checks all scans again, without fingerprinting them."""
 
     every_seconds: float = Field(default=60, gt=0)
@@ -167,7 +167,7 @@ class Check(Section):
         return a == b or not self.compare or any({a, b} <= set(group) for group in self.compare)
 
 
-class Review(Section):
+class ReviewSettings(Section):
     """What follows a decision."""
 
     undo_seconds: float = Field(default=10, ge=0)
@@ -176,7 +176,7 @@ class Review(Section):
     """The verifying organisation that SRs name."""
 
 
-class Compute(Section):
+class ComputeSettings(Section):
     """Where the work runs."""
 
     device: Annotated[Literal["auto", "cpu", "cuda"], _ANY_CASE] = "auto"
@@ -190,7 +190,7 @@ class Compute(Section):
     """A worker that takes longer over one series or comparison is ended."""
 
 
-class Storage(Section):
+class StorageSettings(Section):
     """The workspace."""
 
     database: Secret | None = None
@@ -205,7 +205,7 @@ class Storage(Section):
     """With less free disk than this, instances are refused as out of resources."""
 
 
-class Datasets(Section):
+class DatasetSettings(Section):
     """Domains of patient IDs. The same PatientID in two datasets is two records."""
 
     default: str = Field(default="pacs", min_length=1)
@@ -222,7 +222,7 @@ class Datasets(Section):
         return named or self.by_institution.get(institution, self.default)
 
 
-class Digest(Section):
+class DigestSettings(Section):
     """A message about new cases. It holds counts and case numbers, and no identifiers."""
 
     schedule: Cron = "0 7 * * *"
@@ -243,7 +243,7 @@ class Digest(Section):
     """The password for that."""
 
 
-class Pacs(Section):
+class PacsSettings(Section):
     """A PACS or QA node, under a name of your choice."""
 
     dicomweb: Url | None = None
@@ -319,7 +319,7 @@ class Pacs(Section):
         return self
 
 
-class Folder(Section):
+class FolderSettings(Section):
     """A folder or manifest that is audited on a schedule, under a name of your choice."""
 
     path: Path
@@ -337,16 +337,16 @@ class Settings(BaseSettings):
         env_prefix="DEJASCAN_", env_nested_delimiter="__", extra="forbid", frozen=True
     )
 
-    dicom: Dicom = Dicom()
-    web: Web = Web()
-    check: Check = Check()
-    review: Review = Review()
-    compute: Compute = Compute()
-    storage: Storage = Storage()
-    datasets: Datasets = Datasets()
-    digest: Digest = Digest()
-    pacs: dict[str, Pacs] = {}
-    folder: dict[str, Folder] = {}
+    dicom: DicomSettings = DicomSettings()
+    web: WebSettings = WebSettings()
+    check: CheckSettings = CheckSettings()
+    review: ReviewSettings = ReviewSettings()
+    compute: ComputeSettings = ComputeSettings()
+    storage: StorageSettings = StorageSettings()
+    datasets: DatasetSettings = DatasetSettings()
+    digest: DigestSettings = DigestSettings()
+    pacs: dict[str, PacsSettings] = {}
+    folder: dict[str, FolderSettings] = {}
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> Any:

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import FingerprintRow, ScanRow, VectorsRow, Work
+from dejascan.adapters.db.schema import FingerprintRow, JobState, ScanRow, VectorsRow
 from dejascan.models.types import Status
 
 from ..store.fingerprints import vectors_of
@@ -37,7 +37,9 @@ class Measuring:
 
     def finish(self) -> None:
         """Also measures what an earlier run left waiting."""
-        for key in self._db.scalars(select(FingerprintRow.key).filter_by(work=Work.WAITING)).all():
+        for key in self._db.scalars(
+            select(FingerprintRow.key).filter_by(work=JobState.WAITING)
+        ).all():
             self.add(key)
         if self._batch:
             self._submit()
@@ -65,11 +67,11 @@ class Measuring:
 def _store_result(db: Session, key: str, result: Measured | Exception) -> None:
     row = update(FingerprintRow).filter_by(key=key).returning(FingerprintRow.id)
     if isinstance(result, Exception):
-        db.connection().execute(row, {"work": Work.FAILED, "problem": str(result)})
+        db.connection().execute(row, {"work": JobState.FAILED, "problem": str(result)})
         return
     features, head = result.features, result.features.head
     values = {
-        "work": Work.DONE,
+        "work": JobState.DONE,
         "problem": "",
         "keypoints": len(features.keypoints),
         "head_fit": head and head.fit,
@@ -94,5 +96,5 @@ def requeue_outdated(workspace: Workspace) -> None:
             )
             db.execute(delete(VectorsRow).where(VectorsRow.id.in_(outdated)))
             again = update(FingerprintRow).where(FingerprintRow.id.in_(outdated))
-            db.execute(again.values(work=Work.WAITING, version=version))
+            db.execute(again.values(work=JobState.WAITING, version=version))
             db.commit()

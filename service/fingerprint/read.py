@@ -13,10 +13,10 @@ from dejascan.adapters.db.engine import CASES_STALE, set_fact
 from dejascan.adapters.db.schema import (
     FingerprintRow,
     InstanceRow,
+    JobState,
     PairRow,
     ScanRow,
     SourceRow,
-    Work,
     now,
 )
 from dejascan.models.types import Format, Status
@@ -26,7 +26,7 @@ from ..workers.progress import Progress
 from ..workers.read import ReadScan, not_read, read_dicom_source, read_nifti_source
 from ..workspace import Workspace
 
-WAITING_SOURCES = select(SourceRow.id).filter_by(work=Work.WAITING).order_by(SourceRow.id)
+WAITING_SOURCES = select(SourceRow.id).filter_by(work=JobState.WAITING).order_by(SourceRow.id)
 
 
 def read_sources(
@@ -51,7 +51,7 @@ def read_sources(
         rows = _store(workspace, db, source, scans)
         db.commit()
         progress("Reading", next(done), len(ids))
-        yield from (f.key for row in rows if (f := row.fingerprint) and f.work is Work.WAITING)
+        yield from (f.key for row in rows if (f := row.fingerprint) and f.work is JobState.WAITING)
 
 
 def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadScan]]:
@@ -68,9 +68,9 @@ def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadSc
 def _store(
     workspace: Workspace, db: Session, source: SourceRow, scans: list[ReadScan]
 ) -> list[ScanRow]:
-    work = Work.FAILED if any(scan.status is Status.FAILED for scan in scans) else Work.DONE
+    work = JobState.FAILED if any(scan.status is Status.FAILED for scan in scans) else JobState.DONE
     unchanged = update(SourceRow).filter_by(
-        id=source.id, signature=source.signature, work=Work.WAITING
+        id=source.id, signature=source.signature, work=JobState.WAITING
     )
     if not db.scalar(unchanged.values(work=work).returning(SourceRow.id)):
         return []  # it grew or went while it was being read
@@ -114,8 +114,10 @@ def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | No
     )
     for twin in db.scalars(twins.where(same_place, ScanRow.source_id != source.id)):
         audited = twin.source.format is not Format.RECEIVED
-        if twin.source.work is Work.GONE or (audited and not Path(twin.source.files[0]).exists()):
-            twin.source.work = Work.GONE
+        if twin.source.work is JobState.GONE or (
+            audited and not Path(twin.source.files[0]).exists()
+        ):
+            twin.source.work = JobState.GONE
             return twin
     return None
 
@@ -173,8 +175,8 @@ def _fingerprint(db: Session, scan: ReadScan, version: int) -> FingerprintRow | 
     if not row:
         row = FingerprintRow(key=scan.fingerprint_key, code=scan.code, version=version)
         db.add(row)
-    if row.work is not Work.DONE:
-        row.work = Work.WAITING
+    if row.work is not JobState.DONE:
+        row.work = JobState.WAITING
     db.flush()
     return row
 
@@ -191,12 +193,12 @@ def _invalidate(db: Session, row: ScanRow) -> None:
     set_fact(db, CASES_STALE, "yes")
     db.execute(delete(InstanceRow).filter_by(scan_id=row.id))
     repeats = select(ScanRow.source_id).filter_by(repeat_of=row.id)
-    again = update(SourceRow).where(SourceRow.id.in_(repeats), SourceRow.work != Work.GONE)
-    db.execute(again.values(work=Work.WAITING))
+    again = update(SourceRow).where(SourceRow.id.in_(repeats), SourceRow.work != JobState.GONE)
+    db.execute(again.values(work=JobState.WAITING))
 
 
 def remove_gone(db: Session, *which: ColumnElement[bool]) -> bool:
-    gone = select(SourceRow.id).filter_by(work=Work.GONE).where(*which)
+    gone = select(SourceRow.id).filter_by(work=JobState.GONE).where(*which)
     if not db.scalar(gone.limit(1)):
         return False
     for row in db.scalars(select(ScanRow).where(ScanRow.source_id.in_(gone))).all():

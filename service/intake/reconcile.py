@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Select, delete, select, update
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import HoldingRow, RecordRow, SourceRow, Work
+from dejascan.adapters.db.schema import HoldingRow, JobState, RecordRow, SourceRow
 from dejascan.adapters.dicom.header import subject_of
 from dejascan.adapters.network.listing import Row
 from dejascan.adapters.network.pacs import Pacs
@@ -16,7 +16,7 @@ from dejascan.models.types import Format, Record
 from ..store.sources import record_row
 
 # If this many studies, and half of all, vanish at once, a login has more likely lost its rights.
-MOST_VANISHED = 20
+MAX_VANISHED = 20
 
 Study = tuple[str, str]  # its Study Instance UID and subject
 
@@ -53,7 +53,7 @@ class Departures:
             subjects = {subject for uid, subject in map(study_of, rows) if uid == study[0]}
             if study[1] not in subjects:
                 now_under[study] = min(subjects, default=None)
-        if list(now_under.values()).count(None) > max(MOST_VANISHED, len(known) / 2):
+        if list(now_under.values()).count(None) > max(MAX_VANISHED, len(known) / 2):
             return False
         for study, subject in now_under.items():
             self.let_go(study, moved_to=subject)
@@ -77,14 +77,14 @@ class Departures:
             key = Series(record.dataset, record.subject, study_uid, source.label).key
             if moved_to and not db.scalar(select(SourceRow.id).filter_by(key=key)):
                 source.key, source.record, source.signature = key, record_row(db, record), ""
-                source.files, source.work, source.origin = [], Work.MOVED, self.name
+                source.files, source.work, source.origin = [], JobState.MOVED, self.name
                 self.refiled += 1
             else:
-                source.work = Work.GONE
+                source.work = JobState.GONE
                 self.removed += 1
 
     def drop_unfetched(self) -> None:
         """After a whole sweep: what was re-filed, and is no longer wanted."""
-        moved = update(SourceRow).filter_by(work=Work.MOVED, origin=self.name)
-        self.db.execute(moved.values(work=Work.GONE))
+        moved = update(SourceRow).filter_by(work=JobState.MOVED, origin=self.name)
+        self.db.execute(moved.values(work=JobState.GONE))
         self.db.commit()

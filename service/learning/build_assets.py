@@ -26,7 +26,7 @@ from dejascan.models.types import Contrast
 from dejascan.models.verify import impostor_scores
 from dejascan.models.verify.cortical_pattern import compare_folds
 from dejascan.models.verify.image_similarity import overlay
-from dejascan.models.verify.loaded_scan import Side
+from dejascan.models.verify.loaded_scan import LoadedScan
 from dejascan.models.volume import unpadded
 
 STRANGER_PAIRS = 400
@@ -89,13 +89,15 @@ def _start(mni: Path) -> Grid:
         nib.Nifti1Image(image.get_fdata(), image.affine), (template.SHAPE, affine), 1
     )
     volume = canonical(placed.get_fdata(), affine)
-    toned = np.zeros(template.SHAPE, np.uint8)
-    toned[unpadded(volume.first)] = make_preview(volume).voxels
-    return as_grid(Preview(toned, volume.spacing * template.SHAPE, np.array(template.SHAPE)), "cpu")
+    normalised = np.zeros(template.SHAPE, np.uint8)
+    normalised[unpadded(volume.first)] = make_preview(volume).voxels
+    return as_grid(
+        Preview(normalised, volume.spacing * template.SHAPE, np.array(template.SHAPE)), "cpu"
+    )
 
 
 def _strangers(previews: list[Preview]) -> impostor_scores.Strangers:
-    sides = [Side(measure([p], "cpu")[0], lambda p=p: p, lambda: None) for p in previews]  # type: ignore[misc]
+    sides = [LoadedScan(measure([p], "cpu")[0], lambda p=p: p, lambda: None) for p in previews]  # type: ignore[misc]
     pairs = list(itertools.combinations(sides, 2))
     detail, folds = [], []
     for a, b in pairs[:: len(pairs) // STRANGER_PAIRS]:

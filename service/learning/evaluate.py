@@ -11,12 +11,12 @@ import numpy as np
 
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table
-from dejascan.adapters.search.index import Division, Entry, Index
+from dejascan.adapters.search.index import Centroids, Entry, Index
 from dejascan.models.fingerprint import FoldMargin
 from dejascan.models.training import metrics
-from dejascan.models.types import Kind, Record, Route
+from dejascan.models.types import Kind, Matcher, Record
 
-from ..cases.components import Sets
+from ..cases.components import DisjointSets
 from ..cases.groups import Linkage
 from ..store.fingerprints import vectors_of
 from ..workers import verify
@@ -25,9 +25,9 @@ from ..workers.progress import Progress
 from ..workspace import Workspace
 from .labelled_scans import KnownHead, known_heads
 
-MOST_SCANS = 4000  # every pair of them is scored
-MOST_VERIFIED, MOST_STRANGERS = 400, 1200  # pairs
-FEWEST_STRANGERS = 50  # to fit a tail to
+MAX_SCANS = 4000  # every pair of them is scored
+MAX_VERIFIED, MAX_STRANGERS = 400, 1200  # pairs
+MIN_STRANGERS = 50  # to fit a tail to
 ARCHIVE_SIZES = (100_000, 5_000_000)
 SCORE_THRESHOLDS = (0, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
 DEFAULT = "folds (default)"
@@ -90,12 +90,12 @@ def evaluate(
 
     rng = np.random.default_rng(0)
     own, strangers = (
-        rng.permutation(own)[:MOST_VERIFIED],
-        strangers[np.sort(rng.permutation(len(strangers))[:MOST_STRANGERS])],
+        rng.permutation(own)[:MAX_VERIFIED],
+        strangers[np.sort(rng.permutation(len(strangers))[:MAX_STRANGERS])],
     )
     verdicts = each(
         "Verifying",
-        (partial(verify.compare, heads[a].scan, heads[b].scan, list(Route)) for a, b in own),
+        (partial(verify.compare, heads[a].scan, heads[b].scan, list(Matcher)) for a, b in own),
     )
     margins = each(
         "Sampling strangers",
@@ -115,7 +115,7 @@ def evaluate(
             },
             thresholds=[_at_threshold(least, verdicts, linkage) for least in SCORE_THRESHOLDS],
             verified=len(verdicts),
-            false_cases=_false_cases(margins) if len(margins) >= FEWEST_STRANGERS else {},
+            false_cases=_false_cases(margins) if len(margins) >= MIN_STRANGERS else {},
             sampled_strangers=len(margins),
             known_pairs=_sensitivity(linkage, known_pairs) if known_pairs else None,
         )
@@ -125,7 +125,7 @@ def _sample(heads: list[KnownHead]) -> list[KnownHead]:
     """Whole records, drawn at random."""
     records = sorted({head.record for head in heads})
     place = dict(zip(records, np.random.default_rng(0).permutation(len(records)), strict=True))
-    return sorted(heads, key=lambda head: place[head.record])[:MOST_SCANS]
+    return sorted(heads, key=lambda head: place[head.record])[:MAX_SCANS]
 
 
 def _equal(records: list[Record]) -> np.ndarray:
@@ -139,10 +139,10 @@ def _jaccards(heads: list[KnownHead]) -> np.ndarray:
     entries = [
         Entry(n, bytes(512), None, vectors_of(f)["descriptors"]) for n, f in enumerate(features)
     ]
-    (index := Index(Division.of(entries, len(entries)))).add(entries)
+    (index := Index(Centroids.of(entries, len(entries)))).add(entries)
     scores = np.zeros((len(heads), len(heads)))
     for entry in entries:
-        for other, score in index.search([entry], [{entry.id}], 1)[0][Route.KEYPOINTS]:
+        for other, score in index.search([entry], [{entry.id}], 1)[0][Matcher.KEYPOINTS]:
             scores[entry.id, other] = score
     return (scores + scores.T) / 2
 
@@ -160,9 +160,7 @@ def _false_cases(margins: list[FoldMargin]) -> dict[tuple[str, int], np.ndarray]
     chances = dict.fromkeys(("normal", "exponential"), np.zeros(3))
     for threshold in {margin.threshold for margin in margins}:
         own = [margin for margin in margins if margin.threshold == threshold]
-        scores = np.array(
-            [m.correlation for m in (own if len(own) >= FEWEST_STRANGERS else margins)]
-        )
+        scores = np.array([m.correlation for m in (own if len(own) >= MIN_STRANGERS else margins)])
         share = len(own) / len(margins) * (sum(m.shape_passes for m in own) + 1) / (len(own) + 1)
         chances = {
             t: c + share * metrics.tail_chance(scores, threshold, t) for t, c in chances.items()
@@ -176,7 +174,7 @@ def _sensitivity(
     linkage: Linkage, known: Sequence[tuple[Record, Record]]
 ) -> tuple[int, int, float, float]:
     """By the pairs that were found, whatever reviewers or imported links say."""
-    linked: Sets[Record] = Sets()
+    linked: DisjointSets[Record] = DisjointSets()
     for pair in linkage.pairs:
         linked.join(pair.a.record, pair.b.record)
     found = sum(linked[a] is linked[b] for a, b in known)

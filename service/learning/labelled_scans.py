@@ -7,13 +7,13 @@ from dejascan.models.types import Kind, Record, Status
 
 from ..cases.groups import Linkage
 from ..store.scans import load_scans
-from ..workers.scan_files import Stored
+from ..workers.scan_files import ScanFiles
 from ..workspace import Workspace
 
 
 @dataclass(frozen=True)
 class KnownHead:
-    scan: Stored
+    scan: ScanFiles
     record: Record
     family: Record  # the first of all records that any case or link joins to this one
 

@@ -18,14 +18,14 @@ from dejascan.models.types import Contrast
 
 from ..workers.measure import find_device
 from ..workers.progress import Progress
-from ..workers.scan_files import Stored
+from ..workers.scan_files import ScanFiles
 from ..workspace import Workspace
 from .labelled_scans import known_heads
 
-FEWEST_PEOPLE = 20  # so that validation and test each have two
+MIN_PEOPLE = 20  # so that validation and test each have two
 STRANGERS_PASSING = 0.01  # of validation pairs, at the gate that is stored with the encoder
 
-People = list[list[Stored]]
+People = list[list[ScanFiles]]
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ def split_people(workspace: Workspace, seed: int) -> dict[str, People]:
         found = head.scan.store.features(head.scan.key).head
         if head.record == head.family and found and found.contrast is Contrast.T1:
             by_record[head.record].append(head.scan)
-    if len(by_record) < FEWEST_PEOPLE:
+    if len(by_record) < MIN_PEOPLE:
         raise UserError(
-            f"Training takes T1 heads of {FEWEST_PEOPLE} people, and there are {len(by_record)}."
+            f"Training takes T1 heads of {MIN_PEOPLE} people, and there are {len(by_record)}."
         )
     people = list(by_record.values())
     people = [people[n] for n in np.random.default_rng(seed).permutation(len(people))]
@@ -98,7 +98,7 @@ def split_people(workspace: Workspace, seed: int) -> dict[str, People]:
 
 
 @lru_cache(maxsize=256)
-def _aligned(scan: Stored) -> Aligned:
+def _aligned(scan: ScanFiles) -> Aligned:
     image, head = as_grid(scan.store.preview(scan.key), "cpu"), scan.store.features(scan.key).head
     assert head
     return image, image.tensor(head.transform)

@@ -14,7 +14,7 @@ from dejascan.adapters.db.schema import TokenRow, UserRow, now
 from dejascan.adapters.errors import UserError
 
 ALL_DATASETS = "*"
-SHORTEST_PASSWORD = 10
+MIN_PASSWORD_LENGTH = 10
 _SCRYPT = {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26}  # one of OWASP's recommended settings
 
 
@@ -40,10 +40,10 @@ def save_user(db: Session, name: str, password: str | None, grants: Mapping[str,
     fits_an_sr = name.isprintable() and set(name).isdisjoint("\\^=")
     if not (fits_an_sr and 0 < len(name) <= 60 and name == name.strip()):
         raise UserError("A user name has 1 to 60 printable characters, and none of \\ ^ =.")
-    if password is not None and len(password) < SHORTEST_PASSWORD:
-        raise UserError(f"A password needs at least {SHORTEST_PASSWORD} characters.")
+    if password is not None and len(password) < MIN_PASSWORD_LENGTH:
+        raise UserError(f"A password needs at least {MIN_PASSWORD_LENGTH} characters.")
     db.execute(delete(TokenRow).filter_by(user=name))
-    stored = password and _scrambled(password, secrets.token_hex(16))
+    stored = password and _hash_password(password, secrets.token_hex(16))
     db.merge(UserRow(name=name, password=stored, grants=dict(grants)))
     db.commit()
 
@@ -75,7 +75,7 @@ def password_is_right(db: Session, name: str, password: str) -> bool:
     """Takes as long for an unknown name."""
     user = db.get(UserRow, name)
     stored = (user and user.password) or "0:"
-    return hmac.compare_digest(stored, _scrambled(password, stored.partition(":")[0]))
+    return hmac.compare_digest(stored, _hash_password(password, stored.partition(":")[0]))
 
 
 def issue_token(db: Session, name: str, lasting: timedelta | None) -> str:
@@ -109,7 +109,7 @@ def access_by_name(db: Session, name: str) -> Access | None:
     return Access(user.name, user.grants) if user else None
 
 
-def _scrambled(password: str, salt: str) -> str:
+def _hash_password(password: str, salt: str) -> str:
     return f"{salt}:{hashlib.scrypt(password.encode(), salt=salt.encode(), **_SCRYPT).hex()}"
 
 

@@ -12,10 +12,10 @@ from dejascan.models.fingerprint import Preview
 from dejascan.models.volume import evenly_sampled, unpadded
 
 from ..store.pairs import Pair
-from ..workers.scan_files import Stored, load_original
+from ..workers.scan_files import ScanFiles, load_original
 from ..workspace import Workspace
 
-MOST_SHARP_VOXELS = 20_000_000
+MAX_SHARP_VOXELS = 20_000_000
 ABOVE_THE_EYES = np.array([0.0, 0, 8, 1])  # in the template: the level of the lateral ventricles
 
 
@@ -23,8 +23,8 @@ ABOVE_THE_EYES = np.array([0.0, 0, 8, 1])  # in the template: the level of the l
 class Shown:
     """All that it takes to picture a pair. It can be a cache's key."""
 
-    a: Stored
-    b: Stored
+    a: ScanFiles
+    b: ScanFiles
     transform: tuple[float, ...] | None
 
     @classmethod
@@ -98,11 +98,11 @@ def faceless_png(shown: Shown) -> bytes:
     return encoded.getvalue()
 
 
-def _original(scan: Stored, preview: Preview) -> Preview | None:
+def _original(scan: ScanFiles, preview: Preview) -> Preview | None:
     if not (volume := load_original(scan)):
         return None
     voxels = volume.first[unpadded(volume.first)]
-    while voxels.size > MOST_SHARP_VOXELS:
+    while voxels.size > MAX_SHARP_VOXELS:
         finest = int(np.argmin(preview.extent / voxels.shape))
         voxels = voxels.take(range(0, voxels.shape[finest], 2), finest)
     low, high = np.percentile(evenly_sampled(voxels, 1 << 15), [0.5, 99.5])

@@ -25,7 +25,7 @@ from ..cases.groups import Linkage
 from ..store.pairs import Pair, load_pairs, pairs_of
 from .accounts import ALL_DATASETS, Access
 
-MOST_PAIRS = 100
+MAX_PAIRS = 100
 NEAR = "near"  # as a filter: every kind between records but `exact`
 NEAR_KINDS = (Kind.COPY, Kind.UID_CLASH, Kind.SAME_PERSON, Kind.SAME_OBJECT)
 
@@ -144,13 +144,13 @@ def visible_case(db: Session, access: Access, case_id: int) -> CaseRow | None:
 
 def case_view(db: Session, access: Access, row: CaseRow) -> CaseView:
     summary, pairs = summary_of(row, row.members, access), pairs_of(db, row.id)
-    scan_ids = list({n for pair in pairs[:MOST_PAIRS] for n in pair.ids})
+    scan_ids = list({n for pair in pairs[:MAX_PAIRS] for n in pair.ids})
     nearby = load_pairs(db, PairRow.a_id.in_(scan_ids) | PairRow.b_id.in_(scan_ids))
     hide_notes = summary.hidden_records > 0  # a note may well name the other record
     decisions = [_decision_view(decision, hide_notes) for decision in history(db, row.id)]
     return CaseView(
         **vars(summary),
-        pairs=[_pair_view(db, pair, access) for pair in pairs[:MOST_PAIRS]],
+        pairs=[_pair_view(db, pair, access) for pair in pairs[:MAX_PAIRS]],
         pair_count=len(pairs),
         decisions=decisions,
         reopened=row.reopened,

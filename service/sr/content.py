@@ -5,15 +5,15 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import CaseRow, DecisionRow, RecordRow, ReportRow, ScanRow
+from dejascan.adapters.db.schema import CaseRow, DecisionRow, OutboxRow, RecordRow, ScanRow
 from dejascan.models.types import Finding, Format
 
 from ..cases.wording import FINDINGS
-from ..config.settings import Pacs
+from ..config.settings import PacsSettings
 from ..store.pairs import pairs_of
 from ..workspace import Workspace
 
-MOST_EVIDENCE_LINES = 6
+MAX_EVIDENCE_LINES = 6
 _ACTIONS = {
     Finding.FLAGGED: "Do not merge or delete anything because of this report alone. Open the link,"
     " or give the case number to your PACS administrator, to have the scans compared.",
@@ -24,7 +24,7 @@ _ACTIONS = {
 
 
 def about_case(
-    workspace: Workspace, db: Session, report: ReportRow, earlier: Sequence[ReportRow]
+    workspace: Workspace, db: Session, report: OutboxRow, earlier: Sequence[OutboxRow]
 ) -> dict[str, Any]:
     """For `report.about`. `earlier` are those of the same case, record and PACS."""
     case, finding = db.get_one(CaseRow, report.case_id), report.finding
@@ -41,7 +41,7 @@ def about_case(
 
 
 def _flag(
-    db: Session, case: CaseRow, record_id: int, finding: Finding, pacs: Pacs
+    db: Session, case: CaseRow, record_id: int, finding: Finding, pacs: PacsSettings
 ) -> dict[str, Any]:
     """Made from this record's scans alone, and from evidence in words that name nobody."""
     sides = ((scan, pair) for pair in pairs_of(db, case.id) for scan in pair.scans)
@@ -58,7 +58,7 @@ def _flag(
         ("review", "A reviewer has confirmed this." if reviewer else _unconfirmed(case)),
     ]
     evidence = dict.fromkeys(f"{_series_name(scan)}: {pair.evidence}" for scan, pair in own)
-    texts += [("evidence", line) for line in list(evidence)[:MOST_EVIDENCE_LINES]]
+    texts += [("evidence", line) for line in list(evidence)[:MAX_EVIDENCE_LINES]]
     others: Sequence[RecordRow] = [record for record in case.records if record.id != record_id]
     if pacs.name_other_records and others:
         texts.append(("other", ", ".join(f"{r.subject} ({r.dataset})" for r in others)))

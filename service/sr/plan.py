@@ -11,15 +11,15 @@ from dejascan.adapters.db.engine import CASES_STALE, fact, set_fact
 from dejascan.adapters.db.schema import (
     CaseRow,
     DecisionRow,
+    OutboxRow,
     PairRow,
-    ReportRow,
     ScanRow,
     SourceRow,
     now,
 )
 from dejascan.models.types import Answer, Finding, Format, Kind
 
-from ..config.settings import Pacs
+from ..config.settings import PacsSettings
 from ..workspace import Workspace
 from .content import about_case
 
@@ -45,11 +45,11 @@ def plan_reports(workspace: Workspace, planned_on: object = None) -> object:
 
 
 def _plan(
-    workspace: Workspace, db: Session, destinations: dict[str, Pacs], fresh: datetime
+    workspace: Workspace, db: Session, destinations: dict[str, PacsSettings], fresh: datetime
 ) -> None:
     """Leaves out the cases decided since `fresh`, as those decisions may yet be undone."""
-    said: dict[tuple[int, str], dict[int, list[ReportRow]]] = defaultdict(dict)
-    for report in db.scalars(select(ReportRow).order_by(ReportRow.revision)):
+    said: dict[tuple[int, str], dict[int, list[OutboxRow]]] = defaultdict(dict)
+    for report in db.scalars(select(OutboxRow).order_by(OutboxRow.revision)):
         said[report.case_id, report.pacs].setdefault(report.record_id, []).append(report)
     undoable = select(DecisionRow.case_id).where(DecisionRow.at > fresh)
     cases = (
@@ -66,7 +66,7 @@ def _plan(
             finding = _due(case, destinations[name]) if concerned else Finding.WITHDRAWN
             earlier = said[case.id, name].get(record_id, [])
             if _is_news(case, record_id, finding, earlier):
-                report = ReportRow(case_id=case.id, record_id=record_id, pacs=name, finding=finding)
+                report = OutboxRow(case_id=case.id, record_id=record_id, pacs=name, finding=finding)
                 _queue(workspace, db, report, earlier)
 
 
@@ -87,7 +87,7 @@ def _reportable(db: Session) -> dict[tuple[int, int], set[str]]:
     return {key: origins for key, origins in found.items() if key[0] in released}
 
 
-def _due(case: CaseRow, pacs: Pacs) -> Finding:
+def _due(case: CaseRow, pacs: PacsSettings) -> Finding:
     """What the PACS should now be saying of the case. Saying nothing counts as withdrawn."""
     if not case.live or case.rejected:
         return Finding.WITHDRAWN
@@ -98,14 +98,14 @@ def _due(case: CaseRow, pacs: Pacs) -> Finding:
     return Finding.WITHDRAWN
 
 
-def _is_news(case: CaseRow, record_id: int, finding: Finding, earlier: list[ReportRow]) -> bool:
+def _is_news(case: CaseRow, record_id: int, finding: Finding, earlier: list[OutboxRow]) -> bool:
     said = earlier[-1].finding if earlier else Finding.WITHDRAWN
     # New evidence for what was confirmed asks for another look, but takes nothing back.
     reopened = said is Finding.CONFIRMED and case.status == "open" and case.answer is Answer.YES
     return finding is not said and not (reopened and record_id in {r.id for r in case.records})
 
 
-def _queue(workspace: Workspace, db: Session, report: ReportRow, earlier: list[ReportRow]) -> None:
+def _queue(workspace: Workspace, db: Session, report: OutboxRow, earlier: list[OutboxRow]) -> None:
     """It overtakes those that have not gone yet."""
     for overtaken in earlier:
         overtaken.dropped |= not overtaken.sent

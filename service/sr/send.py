@@ -7,7 +7,7 @@ from datetime import timedelta
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import HoldingRow, ReportRow, now
+from dejascan.adapters.db.schema import HoldingRow, OutboxRow, now
 from dejascan.adapters.dicom.sr import Content, FlaggedSeries, write_sr
 from dejascan.adapters.errors import PacsError
 from dejascan.adapters.network.pacs import NotOfferedError, Pacs
@@ -18,7 +18,7 @@ from ..workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-LONGEST_PAUSE_SECONDS = 60
+MAX_PAUSE_SECONDS = 60
 FAILURES_A_ROUND = 3  # then the PACS is left alone until the next round
 _REFRESHED = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
 
@@ -27,12 +27,12 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
     """Sends some of what is due. Returns how many went."""
     settings = workspace.settings.pacs[name]
     with workspace.db() as db:
-        due = select(ReportRow).filter_by(pacs=name).where(UNSENT, ReportRow.due <= now())
+        due = select(OutboxRow).filter_by(pacs=name).where(UNSENT, OutboxRow.due <= now())
         room = settings.daily_cap - sent_today(db, name)
         if room <= 0:
             due = due.filter_by(finding=Finding.WITHDRAWN)
         failures = sent = 0
-        for report in db.scalars(due.order_by(ReportRow.attempts, ReportRow.id).limit(100)).all():
+        for report in db.scalars(due.order_by(OutboxRow.attempts, OutboxRow.id).limit(100)).all():
             db.refresh(report)
             if report.dropped or (sent >= room and report.finding is not Finding.WITHDRAWN):
                 continue
@@ -42,7 +42,7 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
             except PacsError as error:
                 log.warning("The SR for case %d did not reach %s: %s", report.case_id, name, error)
                 report.attempts, report.problem = report.attempts + 1, str(error)
-                pause = min(2 ** min(report.attempts - 1, 10), LONGEST_PAUSE_SECONDS)
+                pause = min(2 ** min(report.attempts - 1, 10), MAX_PAUSE_SECONDS)
                 report.due = now() + timedelta(seconds=pause)
                 failures += 1
             db.commit()
@@ -51,7 +51,7 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
     return sent
 
 
-def _send(workspace: Workspace, db: Session, pacs: Pacs, report: ReportRow) -> None:
+def _send(workspace: Workspace, db: Session, pacs: Pacs, report: OutboxRow) -> None:
     identity = _current_identity(db, pacs, report)
     if identity is None:
         report.dropped, report.problem = True, "its study is gone, or now has another PatientID"
@@ -72,8 +72,8 @@ def _send(workspace: Workspace, db: Session, pacs: Pacs, report: ReportRow) -> N
     except (ValueError, TypeError) as error:
         raise PacsError("the study's attributes cannot be written into an SR") from error
     # From here on the PACS may hold it, whatever the reply, so a later revision must answer it.
-    claim = update(ReportRow).filter_by(id=report.id, dropped=False)
-    claimed = db.scalar(claim.values(sop_uid=content.uid(report.revision)).returning(ReportRow.id))
+    claim = update(OutboxRow).filter_by(id=report.id, dropped=False)
+    claimed = db.scalar(claim.values(sop_uid=content.uid(report.revision)).returning(OutboxRow.id))
     db.commit()
     if claimed:
         pacs.store(encoded)
@@ -81,7 +81,7 @@ def _send(workspace: Workspace, db: Session, pacs: Pacs, report: ReportRow) -> N
         log.info("Sent the %s SR for case %d to %s", report.finding, report.case_id, report.pacs)
 
 
-def _current_identity(db: Session, pacs: Pacs, report: ReportRow) -> dict[str, str] | None:
+def _current_identity(db: Session, pacs: Pacs, report: OutboxRow) -> dict[str, str] | None:
     """The study as the PACS files it now. None if the SR would revive a deleted or merged one."""
     identity = report.about["identity"]
     study_uid = identity["StudyInstanceUID"]
@@ -92,9 +92,9 @@ def _current_identity(db: Session, pacs: Pacs, report: ReportRow) -> dict[str, s
         return identity
     if not studies:
         swept = db.scalar(select(HoldingRow.pacs).filter_by(pacs=report.pacs, study_uid=study_uid))
-        earlier = select(ReportRow.id).filter_by(case_id=report.case_id, record_id=report.record_id)
+        earlier = select(OutboxRow.id).filter_by(case_id=report.case_id, record_id=report.record_id)
         delivered = db.scalar(
-            earlier.filter_by(pacs=report.pacs).where(ReportRow.sent.is_not(None))
+            earlier.filter_by(pacs=report.pacs).where(OutboxRow.sent.is_not(None))
         )
         return None if swept or delivered or report.about["origin"] == report.pacs else identity
     same = [study for study in studies if study["PatientID"] == identity["PatientID"]]
@@ -106,9 +106,9 @@ def _current_identity(db: Session, pacs: Pacs, report: ReportRow) -> dict[str, s
     )
 
 
-UNSENT = ReportRow.sent.is_(None) & ~ReportRow.dropped
+UNSENT = OutboxRow.sent.is_(None) & ~OutboxRow.dropped
 
 
 def sent_today(db: Session, name: str) -> int:
-    recent = select(func.count()).where(ReportRow.sent > now() - timedelta(days=1))
-    return db.scalar(recent.where(ReportRow.pacs == name)) or 0
+    recent = select(func.count()).where(OutboxRow.sent > now() - timedelta(days=1))
+    return db.scalar(recent.where(OutboxRow.pacs == name)) or 0

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, case, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import FingerprintRow, RecordRow, ScanRow, SourceRow, Work
+from dejascan.adapters.db.schema import FingerprintRow, JobState, RecordRow, ScanRow, SourceRow
 from dejascan.models.types import Format, Record, Status
 
-from ..workers.scan_files import Stored
+from ..workers.scan_files import ScanFiles
 from ..workspace import Workspace
 
 COMPARABLE: ColumnElement[bool] = ScanRow.ranks.is_not(None) & (ScanRow.status != Status.SKIPPED)
@@ -38,11 +38,11 @@ class Scan(NamedTuple):
     def record(self) -> Record:
         return Record(self.dataset, self.subject)
 
-    def stored(self, workspace: Workspace) -> Stored:
+    def stored(self, workspace: Workspace) -> ScanFiles:
         assert self.key
         original = self.own_files[0] if self.own_files else self.converted
         path = workspace.folder / original if original else None
-        return Stored(workspace.fingerprints, self.key, path, self.sha256)
+        return ScanFiles(workspace.fingerprints, self.key, path, self.sha256)
 
 
 SCANS = (
@@ -50,7 +50,7 @@ SCANS = (
         *(ScanRow.id, ScanRow.record_id, RecordRow.dataset, RecordRow.subject, ScanRow.session),
         *(SourceRow.label, ScanRow.sha256, ScanRow.ranks, ScanRow.derived, ScanRow.nifti),
         case((SourceRow.format == Format.NIFTI, SourceRow.files)),
-        *(ScanRow.fingerprint_id, FingerprintRow.key, FingerprintRow.work == Work.DONE),
+        *(ScanRow.fingerprint_id, FingerprintRow.key, FingerprintRow.work == JobState.DONE),
         *(FingerprintRow.problem, FingerprintRow.anatomy, FingerprintRow.well_measured),
     )
     .join(ScanRow.record)
@@ -65,13 +65,13 @@ def load_scans(db: Session, *which: ColumnElement[bool], most: int | None = None
     return list(map(Scan._make, db.connection().execute(query)))
 
 
-LEAST_KEYPOINTS = 12  # with fewer, a scan is not said to have had the keypoint check
-_MEASURED = (ScanRow.status == Status.CHECKED) & (FingerprintRow.work == Work.DONE)
+MIN_KEYPOINTS = 12  # with fewer, a scan is not said to have had the keypoint check
+_MEASURED = (ScanRow.status == Status.CHECKED) & (FingerprintRow.work == JobState.DONE)
 # Which scans got each check. To be used on scans joined to their fingerprints.
 CHECKS = {
     "exact": ScanRow.ranks.is_not(None) & ScanRow.status.in_((Status.CHECKED, Status.FAILED)),
     "copy_code": _MEASURED,
-    "keypoints": _MEASURED & (FingerprintRow.keypoints >= LEAST_KEYPOINTS),
+    "keypoints": _MEASURED & (FingerprintRow.keypoints >= MIN_KEYPOINTS),
     "head": _MEASURED & FingerprintRow.head_fit.is_not(None),
     "mixed_record": _MEASURED & FingerprintRow.well_measured & ~ScanRow.irregular,
 }

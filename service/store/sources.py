@@ -9,7 +9,7 @@ from sqlalchemy import insert, select, update
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import RecordRow, SourceRow, Work, storable
+from dejascan.adapters.db.schema import JobState, RecordRow, SourceRow, storable
 from dejascan.adapters.files import short_digest
 from dejascan.adapters.storage.spool import Series
 from dejascan.models.types import Format, Record, Status
@@ -77,7 +77,7 @@ def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None
             # A file that is now listed under another record must not be flagged as its own copy.
             # It is removed once the new sources have had their chance to take over its scans.
             elif key not in current and (row.origin in origins or row.label in labels):
-                changed.append({"id": row.id, "work": Work.GONE})
+                changed.append({"id": row.id, "work": JobState.GONE})
         for statement, rows in ((insert(SourceRow), new), (update(SourceRow), changed)):
             if rows:
                 db.execute(statement, rows)
@@ -129,7 +129,7 @@ def _signature(workspace: Workspace, source: Source) -> str:
 
 def _is_due(workspace: Workspace, source: Source, known: Any) -> bool:
     """One that failed is also tried again, as the cause may have passed."""
-    if not known or known.work in (Work.FAILED, Work.GONE):
+    if not known or known.work in (JobState.FAILED, JobState.GONE):
         return True
     return known.signature != _signature(workspace, source)
 
@@ -143,5 +143,5 @@ def _as_job(workspace: Workspace, source: Source, record_id: int) -> dict[str, A
         "record_id": record_id,
         "session": source.session,
         "signature": _signature(workspace, source),
-        "work": Work.WAITING,
+        "work": JobState.WAITING,
     }

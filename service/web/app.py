@@ -13,13 +13,13 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..cases.decisions import ConflictError
-from ..config.settings import Web
+from ..config.settings import WebSettings
 from ..review.rendering import STATIC, render
 from ..workspace import Workspace
 from . import json_api, login, monitoring, pages, stow
 from .dependencies import User
 
-LARGEST_BODY = 64 << 10  # but for STOW-RS
+MAX_BODY_BYTES = 64 << 10  # but for STOW-RS
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -63,7 +63,7 @@ def _refusal(request: Request, error: Exception) -> Response:
 
 
 class _Guards:
-    def __init__(self, app: ASGIApp, web: Web) -> None:
+    def __init__(self, app: ASGIApp, web: WebSettings) -> None:
         self._app, self._web = app, web
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,7 +80,7 @@ class _Guards:
             return JSONResponse({"detail": "web.allow does not name your address."}, 403)
         headers = Headers(scope=scope)
         too_large = (
-            "Transfer-Encoding" in headers or int(headers.get("Content-Length", 0)) > LARGEST_BODY
+            "Transfer-Encoding" in headers or int(headers.get("Content-Length", 0)) > MAX_BODY_BYTES
         )
         if too_large and not scope["path"].startswith("/dicom-web/"):
             return JSONResponse(

@@ -59,7 +59,7 @@ class Undo(BaseModel):
 
 class Decision(Undo):
     answer: Answer
-    note: str = Field(default="", max_length=decisions.LONGEST_NOTE)
+    note: str = Field(default="", max_length=decisions.MAX_NOTE_LENGTH)
 
 
 @router.get("/cases")

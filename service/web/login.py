@@ -12,7 +12,7 @@ from ..review import accounts
 from ..review.rendering import render
 from .dependencies import COOKIE, Database, Here, User, peer
 
-MOST_FAILURES, FAILURE_SECONDS = 10, 300  # for one name from one address
+MAX_FAILURES, FAILURE_SECONDS = 10, 300  # for one name from one address
 
 router = APIRouter(include_in_schema=False)
 
@@ -28,7 +28,7 @@ class Throttle:
             k for k, tries in list(self._tries.items()) if not tries or tries[-1] < recent
         ]:
             self._tries.pop(stale, None)
-        if len(self._tries[key]) >= MOST_FAILURES:
+        if len(self._tries[key]) >= MAX_FAILURES:
             return False
         self._tries[key].append(time.monotonic())
         return True

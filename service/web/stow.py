@@ -19,12 +19,12 @@ from ..intake.receive import Intake
 from .dependencies import Here, bearer
 
 WRITES_AT_ONCE = 8  # the disk syncs several files in the time of one
-MOST_BYTES_IN_HAND = 64 << 20
+MAX_BYTES_IN_HAND = 64 << 20
 WRONG_STUDY = 0xC409
 
 router = APIRouter(include_in_schema=False)
 
-Stored = tuple[Header | None, int]
+Outcome = tuple[Header | None, int]
 
 
 @router.post("/dicom-web/studies")
@@ -45,16 +45,16 @@ async def store_instances(request: Request, workspace: Here, study: str = "") ->
     except UnreadableError as error:
         raise HTTPException(415, f"The body is {error}.") from error
     intake = Intake(workspace.settings, workspace.spool, workspace.forgotten)
-    results: list[Stored] = []
+    results: list[Outcome] = []
     touched: set[Series | None] = set()
-    writing: deque[tuple[asyncio.Future[Stored], int]] = deque()
+    writing: deque[tuple[asyncio.Future[Outcome], int]] = deque()
     try:
         async for chunk in request.stream():
             for instance in parts.feed(chunk):
                 write = asyncio.to_thread(_store, intake, instance, senders[0], study, touched)
                 writing.append((asyncio.ensure_future(write), len(instance)))
                 while (
-                    len(writing) > WRITES_AT_ONCE or sum(n for _, n in writing) > MOST_BYTES_IN_HAND
+                    len(writing) > WRITES_AT_ONCE or sum(n for _, n in writing) > MAX_BYTES_IN_HAND
                 ):
                     results.append(await writing.popleft()[0])
     except (UnreadableError, ClientDisconnect) as error:
@@ -70,7 +70,7 @@ async def store_instances(request: Request, workspace: Here, study: str = "") ->
 
 def _store(
     intake: Intake, instance: bytes, sender: str, study: str, touched: set[Series | None]
-) -> Stored:
+) -> Outcome:
     try:
         header = parse_header(io.BytesIO(instance))
     except (UnreadableError, SkippedError):
@@ -80,7 +80,7 @@ def _store(
     return header, store_status(lambda: touched.add(intake.keep(header, instance, sender)))
 
 
-def _reply(results: list[Stored]) -> JSONResponse:
+def _reply(results: list[Outcome]) -> JSONResponse:
     """PS3.18 Annex I, in DICOM JSON."""
     sequences: dict[str, list[dict]] = {}
     for header, status in results:

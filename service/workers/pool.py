@@ -8,7 +8,7 @@ from dejascan.adapters.compute.dask_pool import Cluster
 from dejascan.adapters.compute.processes import Workers
 from dejascan.models.fingerprint import GPU_BATCH
 
-from ..config import settings
+from ..config.settings import ComputeSettings
 from .measure import find_device
 
 
@@ -22,7 +22,7 @@ class Device:
 class Compute:
     """No process starts until it is given a job."""
 
-    def __init__(self, settings: settings.Compute) -> None:
+    def __init__(self, settings: ComputeSettings) -> None:
         self._settings = settings
         self.worker_count = settings.workers or resources.worker_count()
         self.workers: Executor = (

@@ -27,7 +27,7 @@ from dejascan.models.features.digests import digest
 from dejascan.models.types import Status
 from dejascan.models.volume import Volume
 
-LEAST_SIDE = 3  # a thinner scan gets the exact check only
+MIN_SIDE = 3  # a thinner scan gets the exact check only
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "Modality")
 _FACTS = {
     "modality": "Modality",
@@ -143,7 +143,7 @@ def _fingerprinted(volume: Volume, store: FingerprintStore) -> ReadScan:
     scan = ReadScan(sha256=digests.values, facts={"shape": volume.voxels.shape, "spacing": spacing})
     if digests.blank:
         return replace(scan, status=Status.SKIPPED, reason="blank: every voxel has the same value")
-    if min(volume.voxels.shape[:3]) < LEAST_SIDE:
+    if min(volume.voxels.shape[:3]) < MIN_SIDE:
         return replace(scan, ranks=digests.ranks, reason="too thin for more than the exact check")
     key = hashlib.sha256(f"{digests.values} {spacing}".encode()).hexdigest()[:32]
     if not store.has_preview(key):

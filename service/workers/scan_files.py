@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Stored:
+class ScanFiles:
     """Where a worker finds one scan."""
 
     store: FingerprintStore
@@ -24,7 +24,7 @@ class Stored:
     sha256: str
 
 
-def load_original(scan: Stored) -> Volume | None:
+def load_original(scan: ScanFiles) -> Volume | None:
     try:
         volume = scan.original and read_nifti(scan.original)
     except (UnreadableError, SkippedError):

@@ -10,17 +10,17 @@ import numpy as np
 
 from dejascan.adapters.errors import UnreadableError
 from dejascan.models.fingerprint import FoldMargin, Preview
-from dejascan.models.types import Route, Verdict
+from dejascan.models.types import Matcher, Verdict
 
-from .scan_files import Stored, load_original
+from .scan_files import ScanFiles, load_original
 
 if TYPE_CHECKING:
-    from dejascan.models.verify.loaded_scan import Side
+    from dejascan.models.verify.loaded_scan import LoadedScan
 
 log = logging.getLogger(__name__)
 
 
-def encodings(scan: Stored, encoders: Sequence[Path]) -> list[np.ndarray]:
+def encodings(scan: ScanFiles, encoders: Sequence[Path]) -> list[np.ndarray]:
     """A head's default embedding, its central slices, and its embedding by each encoder."""
     from dejascan.models.head.encoder import load_encoder, slab, slab_box
 
@@ -31,30 +31,30 @@ def encodings(scan: Stored, encoders: Sequence[Path]) -> list[np.ndarray]:
     return [side.features.head.embedding, slab(*placed, slab_box(2)).flatten().numpy(), *trained]
 
 
-def fold_margin(a: Stored, b: Stored) -> FoldMargin:
+def fold_margin(a: ScanFiles, b: ScanFiles) -> FoldMargin:
     from dejascan.models.verify import cascade
 
     return cascade.fold_margin(_side(a), _side(b))
 
 
-def compare(a: Stored, b: Stored, routes: Collection[Route]) -> Verdict | None:
+def compare(a: ScanFiles, b: ScanFiles, routes: Collection[Matcher]) -> Verdict | None:
     from dejascan.models.verify.cascade import verify
 
     return verify(_side(a), _side(b), routes)
 
 
-def tell_apart(a: Stored, b: Stored) -> Verdict | None:
+def tell_apart(a: ScanFiles, b: ScanFiles) -> Verdict | None:
     from dejascan.models.verify import different_people
 
     return different_people.tell_apart(_side(a), _side(b))
 
 
 @lru_cache(maxsize=24)
-def _side(scan: Stored) -> "Side":
+def _side(scan: ScanFiles) -> "LoadedScan":
     """A damaged file is made again from what it was made from."""
     from dejascan.models.features.extract import measure
     from dejascan.models.imaging.preview import make_preview
-    from dejascan.models.verify.loaded_scan import Side
+    from dejascan.models.verify.loaded_scan import LoadedScan
 
     def preview() -> Preview:
         try:
@@ -70,4 +70,4 @@ def _side(scan: Stored) -> "Side":
     except UnreadableError:
         log.warning("The features file %s was damaged, and is made again", scan.key)
         scan.store.save_features(scan.key, features := measure([preview()], "cpu")[0])
-    return Side(features, preview, partial(load_original, scan))
+    return LoadedScan(features, preview, partial(load_original, scan))

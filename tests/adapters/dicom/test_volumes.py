@@ -147,7 +147,7 @@ def test_a_deflated_object_is_counted_before_it_is_inflated(monkeypatch):
     instance = dicom_series(changed(blob(1), np.zeros((1000, 1000, 1))), "P")[0]
     instance.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     assert dicom_header.parse_header(io.BytesIO(encoded(instance))).patient_id == "P"
-    monkeypatch.setattr(dicom_header, "LARGEST_OBJECT_BYTES", 4_000_000)
+    monkeypatch.setattr(dicom_header, "MAX_OBJECT_BYTES", 4_000_000)
     monkeypatch.setattr(zlib, "decompress", None)
     with pytest.raises(UnreadableError, match="too large"):
         dicom_header.parse_header(io.BytesIO(encoded(instance)))
@@ -156,9 +156,9 @@ def test_a_deflated_object_is_counted_before_it_is_inflated(monkeypatch):
 def read_both_ways(path):
     """By the shortcut for plain slices, where that takes the file, and by pydicom."""
     outcomes = []
-    for largest in (dicom_frames.LARGEST_PLAIN_BYTES, 0):
+    for largest in (dicom_frames.MAX_PLAIN_BYTES, 0):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(dicom_frames, "LARGEST_PLAIN_BYTES", largest)
+            patch.setattr(dicom_frames, "MAX_PLAIN_BYTES", largest)
             try:
                 frames = read_frames(path)
                 outcomes.append(

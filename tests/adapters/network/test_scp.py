@@ -10,7 +10,7 @@ from pynetdicom import AE, build_context
 
 from dejascan.adapters.network import scp as listener
 from dejascan.adapters.network import scp_messages as dimse
-from dejascan.service.config.settings import Dicom
+from dejascan.service.config.settings import DicomSettings
 from demo.series import dicom_series, save_series
 from demo.servers import free_port, send
 from support import blob, program, run
@@ -62,13 +62,16 @@ def test_no_sender_is_asked_for_a_lossy_syntax(listen):
 
 
 def test_an_address_that_is_not_allowed_is_rejected(listen):
-    assert [Dicom(allow=["192.0.2.0/28"]).admits(f"192.0.2.{n}") for n in (15, 16)] == [True, False]
+    assert [DicomSettings(allow=["192.0.2.0/28"]).admits(f"192.0.2.{n}") for n in (15, 16)] == [
+        True,
+        False,
+    ]
     port, got = listen(admits=lambda _: False)
     assert (send(dicom_series(blob(1), "A")[:1], port), got) == ([None], [])
 
 
 def test_one_association_too_many_is_told_to_try_later(listen, monkeypatch):
-    monkeypatch.setattr(listener, "MOST_ASSOCIATIONS", 1)
+    monkeypatch.setattr(listener, "MAX_ASSOCIATIONS", 1)
     port, contexts = listen()[0], [build_context(listener.VERIFICATION)]
     first, second = (AE().associate("127.0.0.1", port, contexts) for _ in range(2))
     assert (first.is_established, second.acceptor.primitive.result) == (True, 2)
@@ -76,7 +79,7 @@ def test_one_association_too_many_is_told_to_try_later(listen, monkeypatch):
 
 
 def test_an_object_past_the_limit_ends_its_association_only(listen, monkeypatch, tmp_path):
-    monkeypatch.setattr(dimse, "LARGEST_OBJECT_BYTES", 20_000)
+    monkeypatch.setattr(dimse, "MAX_OBJECT_BYTES", 20_000)
     port, got = listen()
     large = save_series(dicom_series(blob(1, (128, 128, 1)), "A"), tmp_path) / "00000.dcm"
     assert run(program("storescu", "dcmtk"), "127.0.0.1", port, large, check=False).returncode

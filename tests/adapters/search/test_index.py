@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from dejascan.adapters.search.codes import CELLS_SEARCHED, CodeIndex, code_centres
-from dejascan.adapters.search.index import Division, Entry, Index
+from dejascan.adapters.search.index import Centroids, Entry, Index
 from dejascan.models.fingerprint import EMBEDDING_SIZE, mirrored
-from dejascan.models.types import Route
+from dejascan.models.types import Matcher
 
 
 def entry(number, rng):
@@ -24,7 +24,7 @@ def with_bits_flipped(code, count):
 
 
 def index_of(entries):
-    (index := Index(Division.of(entries, len(entries)))).add(entries)
+    (index := Index(Centroids.of(entries, len(entries)))).add(entries)
     return index
 
 
@@ -42,20 +42,20 @@ def test_each_route_finds_its_match(count):
         [too_far, query, query], [set(), set(), {1, 2, 3}], 0.28
     )
     ids = {route: [n for n, _ in neighbours] for route, neighbours in found.items()}
-    assert ids == {Route.COPY_CODE: [1], Route.EMBEDDING: [2], Route.KEYPOINTS: [3]}
-    assert found[Route.KEYPOINTS][0][1] == 20 / 80
+    assert ids == {Matcher.COPY_CODE: [1], Matcher.EMBEDDING: [2], Matcher.KEYPOINTS: [3]}
+    assert found[Matcher.KEYPOINTS][0][1] == 20 / 80
     assert not any(nothing.values()) and not any(ignoring.values())
 
 
 def test_an_index_filled_from_stored_cells_answers_the_same():
     rng = np.random.default_rng(0)
     entries = [entry(n, rng) for n in range(200)]
-    first, second = (Index(Division.of(entries, 200)) for _ in range(2))
+    first, second = (Index(Centroids.of(entries, 200)) for _ in range(2))
     cells = first.add(entries)
     assert second.add([replace(e, cells=cells[e.id]) for e in entries]) == {}
     answers = [index.search(entries[:9], [set()] * 9, 0.1) for index in (first, second)]
     assert answers[0] == answers[1]
-    assert [found[Route.KEYPOINTS] for found in answers[0]] == [[(n, 1)] for n in range(9)]
+    assert [found[Matcher.KEYPOINTS] for found in answers[0]] == [[(n, 1)] for n in range(9)]
 
 
 def test_divided_codes_give_what_exhaustive_search_does():
@@ -79,4 +79,4 @@ def test_divided_codes_give_what_exhaustive_search_does():
 def test_neighbours_are_limited_to_500():
     one = entry(0, np.random.default_rng(0))
     index = index_of([Entry(n, one.code, one.embedding, b"") for n in range(700)])
-    assert len(index.search([one], [set()], 0.28)[0][Route.EMBEDDING]) == 500
+    assert len(index.search([one], [set()], 0.28)[0][Matcher.EMBEDDING]) == 500

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from dejascan.models.imaging.grid import Grid, moved
+from dejascan.models.imaging.grid import Grid, apply_affine
 from dejascan.models.imaging.registration import Target, refine, scattered
 from support import blob
 
@@ -21,7 +21,7 @@ def test_blur_is_gaussian_in_millimetres():
 def test_resampling_keeps_coordinates(step):
     box = Grid(torch.zeros(30, 40, 20), np.array([60.0, 60, 60]))
     slope, points = torch.tensor([1.0, -2, 3]), torch.tensor([[3.0, -7, 5], [0, 0, 0]])
-    ramp = box.holding(box.points() @ slope).at_resolution(step, 1.5)
+    ramp = box.with_values(box.points() @ slope).at_resolution(step, 1.5)
     assert torch.allclose(ramp.sample(points), points @ slope, atol=0.02)
 
 
@@ -36,11 +36,13 @@ def test_registration_recovers_a_small_affine(seed):
     truth = torch.eye(4)
     turn = Rotation.from_rotvec(rng.uniform(-0.04, 0.04, 3)).as_matrix()
     truth[:3] = image.tensor(np.c_[turn * rng.uniform(0.98, 1.02, 3), rng.uniform(-2, 2, 3)])
-    fixed = image.holding(image.sample(moved(image.points(), truth)))
+    fixed = image.with_values(image.sample(apply_affine(image.points(), truth)))
     target = Target.of(fixed, scattered(fixed, fixed.contains(fixed.points(), 8), 3000))
     found, fit = refine(target, image, torch.eye(4)[None], 30)
     assert fit > 0.99
-    assert (moved(target.points, found[0]) - moved(target.points, truth)).abs().max() < 0.1
+    assert (
+        apply_affine(target.points, found[0]) - apply_affine(target.points, truth)
+    ).abs().max() < 0.1
 
 
 @given(st.integers(0, 10_000))

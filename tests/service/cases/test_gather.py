@@ -9,7 +9,7 @@ from dejascan.adapters.errors import UserError
 from dejascan.models.types import Answer
 from dejascan.service.api import Archive
 from dejascan.service.cases import decisions
-from dejascan.service.cases.components import CROWD, Sets
+from dejascan.service.cases.components import CROWD, DisjointSets
 from dejascan.service.cases.known_links import import_links
 from dejascan.service.check import verifier as comparing
 from dejascan.service.workers import verify as matching
@@ -31,7 +31,7 @@ def groups(workspace):
 
 @given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=25))
 def test_sets_are_connected_components(edges):
-    sets = Sets()
+    sets = DisjointSets()
     for edge in edges:
         sets.join(*edge)
     graph = coo_array((np.ones(len(edges)), np.reshape(edges, (-1, 2)).T.astype(int)), (20, 20))

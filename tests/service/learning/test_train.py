@@ -25,7 +25,7 @@ def test_train_then_search_and_evaluate_with_the_encoder(tmp_path, workspace, au
     out, weights = audited(listed := manifest(tmp_path, rows)), tmp_path / "encoder.npz"
     with pytest.raises(UserError, match="20 people, and there are 10"):
         train.train(workspace, weights, "small", None, 0, silently)
-    monkeypatch.setattr(train, "FEWEST_PEOPLE", 10)
+    monkeypatch.setattr(train, "MIN_PEOPLE", 10)
     splits = train.split_people(workspace, 0)
     assert [len(people) for people in splits.values()] == [8, 1, 1]
     assert sum(len(person) for people in splits.values() for person in people) == 13
