@@ -23,13 +23,13 @@ import numpy as np
 import psutil
 from sqlalchemy import delete, select
 
-from dejascan.adapters.db.schema import PairRow, VectorsRow
+from dejascan.adapters.db.schema import ComparisonRow, DescriptorsRow, PairRow
 from dejascan.adapters.formats.folders import Patterns
 from dejascan.adapters.formats.nifti import read_nifti
 from dejascan.adapters.search.keypoints import NEIGHBOURS
 from dejascan.service import cli
 from dejascan.service.audit import queue_paths
-from dejascan.service.check import run as check
+from dejascan.service.check import run as check_run
 from dejascan.service.check.index import LiveIndex
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.store.fingerprints import INDEXED_KEYPOINTS
@@ -88,6 +88,7 @@ def measure(scratch: Path, count: int) -> None:
         planted, models = {(p.a.label, p.b.label) for p in load_pairs(db)}, load_scans(other)
         link_files(models, count - len(load_scans(db)), home / "data")
         db.execute(delete(PairRow))
+        db.execute(delete(ComparisonRow))
         db.commit()
     with closing(Pipeline(workspace)) as pipeline:
         queue_paths(workspace, pipeline, [home / "data"], Patterns(), silently)
@@ -150,7 +151,7 @@ def _exhaustively(workspace: Workspace) -> float:
     """Seconds for one scan's keypoints, from those of ten scans."""
     spent, queries = 0.0, None
     with workspace.db() as db:
-        for part in db.scalars(select(VectorsRow.descriptors)).yield_per(5000).partitions():
+        for part in db.scalars(select(DescriptorsRow.descriptors)).yield_per(5000).partitions():
             rows = np.frombuffer(b"".join(part), np.uint8).reshape(-1, 64).astype(np.float32)
             queries = rows[: 10 * INDEXED_KEYPOINTS] if queries is None else queries
             spent += seconds(partial(faiss.knn, queries, rows, NEIGHBOURS))
@@ -171,8 +172,8 @@ def _audit_with_clocks() -> None:
         return run_it
 
     LiveIndex.updated = clocked("Building the index", LiveIndex.updated)
-    check.search = clocked("Searching", check.search)
-    check.find_similar = clocked("Verifying", check.find_similar)
+    check_run.search = clocked("Searching", check_run.search)
+    check_run.find_similar = clocked("Verifying", check_run.find_similar)
     atexit.register(lambda: print_table(("Step", "Seconds"), spent.items()))
     cli.main()
 

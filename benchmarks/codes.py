@@ -6,7 +6,7 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-from dejascan.adapters.search.codes import CodeIndex, code_centres
+from dejascan.adapters.search.codes import CodeIndex, code_centroids
 from dejascan.adapters.search.index import MAX_NEIGHBOURS
 from dejascan.models.features.copy_code import MAX_DIFFERING_BITS
 from dejascan.service.check.index import SAMPLED_EVERY
@@ -34,7 +34,7 @@ def _measure(count: int) -> dict[str, object]:
     )
 
     def all_against_all() -> None:
-        index = CodeIndex(code_centres(codes[::SAMPLED_EVERY], count))
+        index = CodeIndex(code_centroids(codes[::SAMPLED_EVERY], count))
         index.add(codes, np.arange(count))
         for start in range(0, count, BATCH):
             results = enumerate(index.search(codes[start : start + BATCH], MAX_NEIGHBOURS), start)

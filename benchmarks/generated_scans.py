@@ -14,8 +14,16 @@ import numpy as np
 from sqlalchemy import func, insert, select, update
 
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import FingerprintRow, JobState, ScanRow, SourceRow, VectorsRow
-from dejascan.models.fingerprint import DESCRIPTOR_SIZE, EMBEDDING_SIZE
+from dejascan.adapters.db.schema import (
+    DescriptorsRow,
+    FingerprintRow,
+    ScanRow,
+    SignatureRow,
+    SourceRow,
+)
+from dejascan.adapters.db.values import JobState
+from dejascan.models.fingerprint import DESCRIPTOR_SIZE
+from dejascan.models.head.method import HeadMri
 from dejascan.models.types import Status
 from dejascan.service.store.fingerprints import INDEXED_KEYPOINTS
 from dejascan.service.store.scans import Scan
@@ -45,14 +53,16 @@ def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Wor
             }
             for scan in models
         ]
-    real = [held.fingerprints.features(scan.stored(held).key).keypoints for scan in models]
+    real = [held.fingerprints.fingerprint(scan.key).features.keypoints for scan in models]
     descriptors = _descriptors(
         np.concatenate([k.descriptors[:INDEXED_KEYPOINTS] for k in real]), rng
     )
-    basis = np.linalg.qr(rng.standard_normal((EMBEDDING_SIZE, EMBEDDING_RANK)))[0].T.astype("<f4")
+    basis = np.linalg.qr(rng.standard_normal((HeadMri.embedding_size, EMBEDDING_RANK)))[0].T.astype(
+        "<f4"
+    )
     with workspace.db() as db:
         waiting = select(SourceRow.id, SourceRow.record_id, SourceRow.label).filter_by(
-            work=JobState.WAITING
+            job_state=JobState.WAITING
         )
         sources = db.execute(waiting).all()
         codes = iter(generate_codes(len(sources), rng))
@@ -60,7 +70,9 @@ def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Wor
         for part in in_parts(sources):
             vectors = rng.standard_normal((len(part), EMBEDDING_RANK), np.float32) @ basis
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-            new: dict[type, list[dict]] = {FingerprintRow: [], VectorsRow: [], ScanRow: []}
+            new: dict[type, list[dict]] = {
+                table: [] for table in (FingerprintRow, DescriptorsRow, SignatureRow, ScanRow)
+            }
             for (source_id, record_id, label), vector in zip(part, vectors, strict=True):
                 model = rows[int(Path(label).parent.name.removeprefix("sub-")) % len(models)]
                 own, key = {"id": first + source_id}, rng.bytes(16).hex()
@@ -69,15 +81,17 @@ def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Wor
                     os.link(held.fingerprints.path(model[FingerprintRow]["key"], kind), link)
                 code = next(codes).tobytes()
                 new[FingerprintRow].append(model[FingerprintRow] | own | {"key": key, "code": code})
-                new[VectorsRow].append(
-                    own | {"embedding": vector.tobytes(), "descriptors": next(descriptors)}
-                )
+                new[DescriptorsRow].append(own | {"descriptors": next(descriptors)})
+                head = {"method": HeadMri.name, "quality": 1, "embedding": vector.tobytes()}
+                new[SignatureRow].append(head | {"fingerprint_id": own["id"]})
                 place = {"source_id": source_id, "record_id": record_id, "ranks": key}
                 new[ScanRow].append(model[ScanRow] | own | place | {"fingerprint_id": own["id"]})
             for table, values in new.items():
                 db.execute(insert(table), values)
             db.commit()
-        db.execute(update(SourceRow).filter_by(work=JobState.WAITING).values(work=JobState.DONE))
+        db.execute(
+            update(SourceRow).filter_by(job_state=JobState.WAITING).values(job_state=JobState.DONE)
+        )
         db.execute(update(ScanRow).filter_by(status=Status.CHECKED).values(status=Status.PENDING))
         db.commit()
 

@@ -37,7 +37,10 @@ def main(_: object = None) -> None:
         rate = batches * GPU_BATCH / (time.perf_counter() - start)
     name = torch.cuda.get_device_name() if device == "cuda" else "No GPU. One core"
     print(f"{name}, fed by {feeders}: {rate:.1f} scans a second")
-    heads = [(measure([p], "cpu")[0].head, f.head) for p, f in zip(first, together, strict=True)]
+    heads = [
+        (measure([p], "cpu")[0].signatures["head"], f.signatures["head"])
+        for p, f in zip(first, together, strict=True)
+    ]
     cosine = min(alone.embedding @ batched.embedding for alone, batched in heads)
     print(f"Least cosine with the embedding that the CPU gives the scan alone: {cosine:.5f}")
     for batch in (first[:1], first):

@@ -9,9 +9,9 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 from sqlalchemy import insert, select
 
-from dejascan.adapters.db.engine import CASES_STALE, set_fact
-from dejascan.adapters.db.schema import PairRow, RecordRow, ScanRow, SourceRow
+from dejascan.adapters.db.schema import ComparisonRow, PairRow, RecordRow, ScanRow, SourceRow
 from dejascan.service.cases.gather import gather_cases
+from dejascan.service.store.cases import mark_stale
 from dejascan.service.workspace import Workspace
 from demo.heads import synthetic_head
 from demo.servers import Dejascan
@@ -61,12 +61,14 @@ def _multiply(workspace: Workspace) -> None:
     """Files the real pairs' scans again under new records."""
     rng = random.Random(0)
     with workspace.db() as db:
-        scans, sources, pairs = (
+        scans, sources, pairs, comparisons = (
             [dict(row) for row in db.execute(select(table.__table__)).mappings()]
-            for table in (ScanRow, SourceRow, PairRow)
+            for table in (ScanRow, SourceRow, PairRow, ComparisonRow)
         )
         by_id = {scan["id"]: scan for scan in scans}
-        new: dict[type, list[dict]] = {RecordRow: [], SourceRow: [], ScanRow: [], PairRow: []}
+        evidence = {(row["a_id"], row["b_id"]): row for row in comparisons}
+        tables = RecordRow, SourceRow, ScanRow, ComparisonRow, PairRow
+        new: dict[type, list[dict]] = {table: [] for table in tables}
         for number in range(1000, 1000 + 2 * CASES, 2):
             pair = rng.choice(pairs)
             for n, old in ((number, pair["a_id"]), (number + 1, pair["b_id"])):
@@ -76,9 +78,11 @@ def _multiply(workspace: Workspace) -> None:
                 new[SourceRow].append(sources[0] | {"id": n, "key": str(n), "record_id": n})
                 new[ScanRow].append(by_id[old] | {"id": n, "source_id": n, "record_id": n})
             kind = {"kind": rng.choice(["exact", "same_person"]), "score": rng.uniform(0.7, 1)}
-            new[PairRow].append(pair | kind | {"a_id": number, "b_id": number + 1, "case_id": None})
+            ids = {"a_id": number, "b_id": number + 1}
+            new[ComparisonRow].append(evidence[pair["a_id"], pair["b_id"]] | ids)
+            new[PairRow].append(pair | kind | ids | {"case_id": None})
         for table, rows in new.items():
             db.execute(insert(table), rows)
-        set_fact(db, CASES_STALE, "yes")
+        mark_stale(db)
         db.commit()
     print(f"Gathering {CASES:,} new cases: {seconds(lambda: gather_cases(workspace)):.1f} s\n")

@@ -12,6 +12,8 @@ from dejascan.adapters.db.schema import FingerprintRow, ScanRow, SourceRow
 from dejascan.adapters.formats.nifti import read_nifti
 from dejascan.models.features.copy_code import MAX_DIFFERING_BITS
 from dejascan.models.types import Kind, Matcher
+from dejascan.service.cases.sentences import describe_pair
+from dejascan.service.check.verifier import is_match
 from dejascan.service.store.pairs import load_pairs
 from dejascan.service.workers.verify import compare
 from dejascan.service.workspace import Workspace
@@ -63,8 +65,10 @@ def _score(workspace: Workspace, person: dict[str, str], made: dict[str, tuple[s
             pair = pairs.get(frozenset((path, source)))
             counts[label].update(["made", "together", pair.kind] if pair else ["made"])
             for route in MATCHERS if pair else ():
-                sides = (scan.stored(workspace) for scan in pair.scans)
-                counts[label][route] += route in pair.routes and bool(compare(*sides, [route]))
+                sides = (scan.files(workspace) for scan in pair.scans)
+                counts[label][route] += route in pair.matchers and is_match(
+                    compare(*sides, [route])
+                )
         coded = select(SourceRow.label, FingerprintRow.code).join(SourceRow.scans)
         codes = {path: int.from_bytes(c) for path, c in db.execute(coded.join(ScanRow.fingerprint))}
     mixed = {label: counts.pop(label) for label in alterations.ONE_PERSON}
@@ -96,4 +100,4 @@ def _score(workspace: Workspace, person: dict[str, str], made: dict[str, tuple[s
         print(f"Simulated {label}: {found[Kind.MIXED_RECORD]} of {found['made']} called mixed.")
     for pair in false:
         names = (made.get(scan.label, scan.label) for scan in pair.scans)
-        print("False:", *names, pair.evidence)
+        print("False:", *names, describe_pair(pair))

@@ -17,7 +17,7 @@ import pydicom
 import requests
 from pynetdicom import AE, build_context, evt
 
-from dejascan.adapters.network.dimse_client import no_delay
+from dejascan.adapters.network.dimse_client import prepare_requestor
 from dejascan.adapters.network.scp import Listener
 
 ORTHANC_FILES = Path(__file__).parents[1] / "orthanc"
@@ -52,18 +52,13 @@ def send(
     instances = list(instances)
     kinds = {(i.SOPClassUID, i.file_meta.TransferSyntaxUID) for i in instances}
     contexts = [build_context(*kind) for kind in kinds]
-    entity, statuses = AE(calling), list[int | None]()
-    entity.dimse_timeout = 15
-    for _ in range(3):  # on a busy machine, pynetdicom's sender now and then loses a reply
-        handlers = [(evt.EVT_CONN_OPEN, no_delay)]
-        association = entity.associate(LOOPBACK, port, contexts, evt_handlers=list(handlers))
-        while association.is_established and len(statuses) < len(instances):
-            if "Status" in (reply := association.send_c_store(instances[len(statuses)])):
-                statuses.append(reply.Status)
-        association.release()
-        if len(statuses) == len(instances):
-            break
-    statuses += [None] * (len(instances) - len(statuses))
+    handlers = [(evt.EVT_CONN_OPEN, prepare_requestor)]
+    association = AE(calling).associate(LOOPBACK, port, contexts, evt_handlers=list(handlers))
+    statuses = [
+        association.send_c_store(instance).get("Status") if association.is_established else None
+        for instance in instances
+    ]
+    association.release()
     return statuses
 
 
@@ -197,7 +192,7 @@ class Dejascan(_Program):
             "review": {"undo_seconds": 0},
             "storage": {"least_free_gb": 0.1},
         }
-        lines = []
+        self.sections, lines = sections, []
         for name in quick | sections:
             lines.append(f"[{name.replace('_', '.')}]")
             values = quick.get(name, {}) | sections.get(name, {})

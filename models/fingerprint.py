@@ -1,25 +1,32 @@
 """What is computed once per scan. Plain arrays, so that holding them does not load torch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from .types import Contrast
+from .types import Units
 
-# Raise when a change to the template or to any measure makes old fingerprints incomparable.
-METHOD_VERSION = 1
+# Raise one when a change makes old results incomparable. Each identity method has its own.
+PREVIEW_VERSION = 2
+FEATURES_VERSION = 2  # of the keypoints and the thumbnail
 
-EMBEDDING_SIZE = 1024
-FINE_SIZE = 8192
 DESCRIPTOR_SIZE = 64
 GPU_BATCH = 32  # previews that a GPU measures at once
 
 
 @dataclass(frozen=True)
 class Preview:
+    """The small 8-bit volume that stands for a scan. The defaults are those of version 1."""
+
     voxels: np.ndarray  # (x, y, z) uint8
     extent: np.ndarray  # (3,) mm
     native_shape: np.ndarray  # (3,) of the scan itself, less its padding
+    levels: np.ndarray = field(default_factory=lambda: np.arange(256.0))  # each byte's true value
+    units: Units = Units.ARBITRARY  # of the levels
+    modality: str = ""
+    version: int = 1
 
     @property
     def native_spacing(self) -> np.ndarray:
@@ -27,21 +34,21 @@ class Preview:
 
 
 @dataclass(frozen=True)
-class Head:
-    """A scan that was aligned to the head template."""
+class Signature:
+    """What an identity method measured on one scan."""
 
-    contrast: Contrast
-    transform: np.ndarray  # (4, 4) from template to scan coordinates
-    fit: float  # correlation with the template
-    cover: float  # the share of the template's brain that the scan shows
-    embedding: np.ndarray  # (EMBEDDING_SIZE,) float32 of unit length
-    fine_embedding: np.ndarray  # (FINE_SIZE,) likewise, with a third of the error in its cosines
-    well_measured: bool  # good enough to show that a record is mixed
+    embedding: np.ndarray  # float32
+    quality: float  # a record's scans of higher quality are compared first
+    well_measured: bool  # good enough to show that a record holds two people
+    anatomy: bool  # false if the method can tell that it shows no person
+    focus: np.ndarray  # (3,) mm: the place to show first, which is clear of the face
+    details: Mapping[str, Any]  # the method's own arrays, numbers and words
+    indexed: np.ndarray | None = None  # what the index holds, if not the embedding
 
 
 @dataclass(frozen=True)
 class Keypoints:
-    """Strongest first."""
+    """A scan's keypoints, strongest first."""
 
     positions: np.ndarray  # (n, 3) mm
     scales: np.ndarray  # (n,) sigma in mm
@@ -54,30 +61,19 @@ class Keypoints:
 
 @dataclass(frozen=True)
 class Features:
-    """All that is measured on a preview."""
+    """What is measured on every preview, whatever it shows."""
 
     spacing: np.ndarray  # (3,) mm of the scan itself
-    head: Head | None
     keypoints: Keypoints
-    bare_keypoints: Keypoints  # as if the voxels were 1 mm cubes; none if they nearly are
-    anatomy: bool  # false for phantoms, masks and test patterns
+    headerless_keypoints: Keypoints  # as if the voxels were 1 mm cubes; none if they nearly are
     thumbnail: np.ndarray  # (32³,) int8: coarse detail, with the box taken for a cube
 
 
 @dataclass(frozen=True)
-class FoldMargin:
-    """How two heads stand in the verifier's test of their folds."""
+class Fingerprint:
+    """All that is measured on a preview."""
 
-    correlation: float
-    threshold: float
-    shape_passes: bool
-
-
-def mirrored(embedding: np.ndarray) -> np.ndarray:
-    """The embedding of the same head with left and right swapped."""
-    return embedding * np.repeat(np.array([1, -1], np.float32), embedding.shape[-1] // 2)
-
-
-def likeness(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The cosines between embeddings, with the second ones mirrored where that fits better."""
-    return np.maximum(a @ b.T, a @ mirrored(b).T)
+    features: Features
+    signatures: Mapping[str, Signature]  # by the name of each method that applies
+    anatomy: bool  # false for phantoms, masks and test patterns
+    versions: Mapping[str, str]  # of the preview, the features, and every method that was tried

@@ -1,12 +1,7 @@
 """The project's vocabulary. `docs/reports.md` defines each word for users."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
-
-import numpy as np
-
-# How the evidence begins where the score is that of folds, and not of the images.
-ACROSS_CONTRASTS = "Brain folds match across contrasts"
 
 
 class Kind(StrEnum):
@@ -59,14 +54,41 @@ class Answer(StrEnum):
     RELATIVE = "relative"  # a twin or relative: two people, to be kept on one side of a split
     NOT_A_PERSON = "not_a_person"
 
-    @property
-    def rejects(self) -> bool:
-        return self not in (Answer.YES, Answer.MAYBE)
+
+class CaseStatus(StrEnum):
+    """Where a case stands: open, the answer that covers it, or without any pair left."""
+
+    OPEN = "open"
+    YES = "yes"
+    NO = "no"
+    MAYBE = "maybe"
+    RELATIVE = "relative"
+    NOT_A_PERSON = "not_a_person"
+    RESOLVED = "resolved"
+
+    @classmethod
+    def of(cls, answer: Answer | None) -> "CaseStatus":
+        """The status of a case whose answer, if it has one, covers all its pairs."""
+        return cls(answer) if answer else cls.OPEN
+
+
+UNDECIDED = (CaseStatus.OPEN, CaseStatus.MAYBE)
+STANDING = (*UNDECIDED, CaseStatus.YES)
+REJECTED = (CaseStatus.NO, CaseStatus.RELATIVE, CaseStatus.NOT_A_PERSON)
+
+
+class Role(StrEnum):
+    """What a user may do with a dataset's cases."""
+
+    VIEWER = "viewer"
+    REVIEWER = "reviewer"
 
 
 class Matcher(StrEnum):
     """A way in which two scans become candidates."""
 
+    DIGEST = "digest"
+    RECORD = "record"  # they are filed under one ID
     COPY_CODE = "copy_code"
     EMBEDDING = "embedding"
     KEYPOINTS = "keypoints"
@@ -79,21 +101,16 @@ class Record:
     subject: str
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """What comparing two scans showed. The evidence names neither, as it goes into both SRs."""
+class Units(StrEnum):
+    """What a scan's values mean."""
 
-    kind: Kind
-    score: float
-    evidence: str
-    transform: list[list[float]] | None = None  # from the first preview to the second
-
-    def reversed(self) -> "Verdict":
-        """The verdict with the two scans in the other order."""
-        return replace(self, transform=self.transform and np.linalg.inv(self.transform).tolist())
+    ARBITRARY = "arbitrary"
+    HOUNSFIELD = "HU"
 
 
 class Format(StrEnum):
+    """How a source reached the workspace."""
+
     NIFTI = "nifti"
     DICOM = "dicom"  # a series in an audited folder
     RECEIVED = "received"  # a series in the spool
@@ -106,3 +123,26 @@ class Finding(StrEnum):
     FLAGGED = "flagged"
     CONFIRMED = "confirmed"
     WITHDRAWN = "withdrawn"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why an input gives no scan."""
+
+    status: Status
+    reason: str
+
+
+@dataclass(frozen=True)
+class ScanAttributes:
+    """What reports and pages show of a scan. The texts are as DICOM gives them."""
+
+    shape: tuple[int, ...] = ()
+    spacing: tuple[float, ...] = ()
+    modality: str = ""
+    description: str = ""
+    date: str = ""
+    sex: str = ""
+    age: str = ""
+    sop_class: str = ""
+    file: str = ""  # the one file of a series that could not be read

@@ -5,6 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from .types import Units
+
+# Air is at -1,000 HU and water at 0. Scanners pad with values down to about -3,000.
+AIR_HU, SOFT_TISSUE_HU = (-3100, -800), (-200, 200)
+MIN_SHARE_OF_EACH = 0.01
+
 
 @dataclass(frozen=True)
 class Volume:
@@ -12,6 +18,24 @@ class Volume:
 
     voxels: np.ndarray
     spacing: np.ndarray  # (3,) mm
+    modality: str = ""  # DICOM's code, if the source gives one
+
+    @cached_property
+    def units(self) -> Units:
+        """What the values mean.
+
+        They are judged by the values, as files seldom say, and a windowed CT is still labelled CT.
+        """
+        if self.modality not in ("", "CT"):
+            return Units.ARBITRARY
+        sample = evenly_sampled(self.first, 1 << 14)
+        air, tissue, opposite = (
+            np.mean((low <= sample) & (sample <= high))
+            for low, high in (AIR_HU, SOFT_TISSUE_HU, (-AIR_HU[1], -AIR_HU[0]))
+        )
+        # Phase images and field maps also reach far below zero, but as far above it.
+        hounsfield = min(air, tissue) >= MIN_SHARE_OF_EACH and air > 2 * opposite
+        return Units.HOUNSFIELD if hounsfield else Units.ARBITRARY
 
     @cached_property
     def first(self) -> np.ndarray:
@@ -44,10 +68,10 @@ def _constant(plane: np.ndarray) -> bool:
     return bool(plane.min() == plane.max())
 
 
-def evenly_sampled(values: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of the values. Golden-ratio steps never fall in step with rows or slices."""
+def evenly_sampled(values: np.ndarray, limit: int) -> np.ndarray:
+    """At most `limit` of the values. Golden-ratio steps never fall in step with rows or slices."""
     flat = values.ravel(order="F")
-    if flat.size <= most:
+    if flat.size <= limit:
         return flat
-    fractions = np.arange(most) * 0.6180339887498949 % 1
+    fractions = np.arange(limit) * 0.6180339887498949 % 1
     return flat[(fractions * flat.size).astype(np.int64)]

@@ -9,7 +9,8 @@ from typing import Any
 
 from sqlalchemy import select
 
-from dejascan.adapters.db.schema import JobState, RecordRow, ScanRow, SourceRow
+from dejascan.adapters.db.schema import RecordRow, ScanRow, SourceRow
+from dejascan.adapters.db.values import JobState
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table
 from dejascan.models.types import Record, Status
@@ -45,7 +46,7 @@ class Archive:
         self._workspace = Workspace(Path(workspace), Path(config) if config else None)
 
     def records(self) -> list[Record]:
-        """All that have scans, checked or not."""
+        """Lists the records that have scans, checked or not."""
         return sorted(self._statuses())
 
     def groups(self) -> list[Group]:
@@ -58,7 +59,10 @@ class Archive:
         *,
         confirmed_only: bool = False,
     ) -> Leakage:
-        """Undecided and Maybe cases count as links, unless `confirmed_only`."""
+        """Finds the people who are in more than one split, and the records that were not checked.
+
+        Undecided and Maybe cases count as links, unless `confirmed_only`.
+        """
         given = splits.items() if isinstance(splits, Mapping) else splits
         assignments = sorted({(_record(named), split) for named, split in given})
         with self._workspace.db() as db:
@@ -118,7 +122,7 @@ class Archive:
         seed: int = 0,
         confirmed_only: bool = False,
     ) -> dict[Record, str]:
-        """As `split`, into equal folds named `fold1`, `fold2` and so on."""
+        """Deals records into equal folds named `fold1`, `fold2` and so on, as `split` does."""
         if count > 1000:
             raise UserError("There may be at most 1,000 folds.")
         shares = {f"fold{n + 1}": 1.0 for n in range(count)}
@@ -139,7 +143,9 @@ class Archive:
             scans = select(*names, ScanRow.status).join(ScanRow.record).distinct()
             for dataset, subject, status in db.execute(scans):
                 found[Record(dataset, subject)].add(status)
-            unread = select(*names).join(SourceRow.record).where(SourceRow.work == JobState.WAITING)
+            unread = (
+                select(*names).join(SourceRow.record).where(SourceRow.job_state == JobState.WAITING)
+            )
             for dataset, subject in db.execute(unread):
                 found[Record(dataset, subject)].add(Status.PENDING)
         return {
@@ -157,6 +163,6 @@ def _record(named: Named) -> Record:
 
 
 def read_splits(path: str | Path) -> list[Assignment]:
-    """From a CSV with the columns dataset, subject and split. `Train` and `train` are one split."""
+    """Reads a CSV with the columns dataset, subject and split. Splits are put in lower case."""
     rows = read_table(Path(path), ("dataset", "subject", "split"))
     return [(Record(row["dataset"], row["subject"]), row["split"].lower()) for _, row in rows]

@@ -1,11 +1,11 @@
 """`dejascan audit` and `dejascan sweep`: both queue work and see it through."""
 
 import json
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+from dejascan.adapters.db.values import RunCommand, SweepOutcome
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import durable
 from dejascan.adapters.formats.folders import Patterns
@@ -13,10 +13,9 @@ from dejascan.adapters.formats.folders import Patterns
 from .config.settings import FolderSettings
 from .intake.folders import Discovery, absolute, check_audit_paths
 from .intake.receive import Intake
-from .intake.sweep import Outcome, Sweep
+from .intake.sweep import Sweep
 from .pipeline import Pipeline
 from .reports.tables import Summary, write_reports
-from .sr.send import deliver
 from .store.sources import register_audit
 from .workers.progress import Progress, silently
 from .workspace import Workspace
@@ -27,7 +26,7 @@ def audit(
 ) -> Summary:
     with closing(Pipeline(workspace, progress)) as pipeline:
         queue_paths(workspace, pipeline, paths, patterns, progress)
-        pipeline.finish()
+        pipeline.run_once()
     return write_reports(workspace)
 
 
@@ -50,10 +49,12 @@ def queue_paths(
     origins = list(map(absolute, paths))
     discovery = Discovery(workspace, pipeline.compute.workers, patterns, progress)
     register_audit(workspace, {origin: discovery.sources(Path(origin)) for origin in origins})
-    run = workspace.record_run(command="audit", sources=origins, **vars(patterns))
+    run = workspace.record_run(
+        RunCommand("audit", tuple(origins), tuple(patterns.include), tuple(patterns.exclude))
+    )
     saved = {
         "started": f"{run.started:%Y-%m-%dT%H:%M:%SZ}",
-        **run.command,
+        **vars(run.command),
         "settings": run.settings,
     }
     with durable(workspace.folder / "runs" / f"{run.id:04}.json") as file:
@@ -62,8 +63,11 @@ def queue_paths(
 
 def sweep_now(
     workspace: Workspace, names: Sequence[str], progress: Progress, *, dry_run: bool, any_hour: bool
-) -> dict[str, Outcome]:
-    """Without names: those with a schedule or, if none has one, all."""
+) -> dict[str, SweepOutcome]:
+    """Sweeps the named PACS and folders, and runs the pipeline on what they give.
+
+    Without names it sweeps those that have a schedule or, if none has one, all.
+    """
     settings = workspace.settings
     places = settings.folder | settings.pacs
     if unknown := [name for name in names if name not in places]:
@@ -85,9 +89,5 @@ def sweep_now(
             return outcomes
         for name in settings.folder.keys() & names:
             queue_folder(workspace, pipeline, settings.folder[name], progress)
-        if pipeline.finish():
-            pipeline.plan()
-            for name in (name for name, pacs in settings.pacs.items() if pacs.reports):
-                while deliver(workspace, name, threading.Event()):
-                    pass
+        pipeline.run_once(reports=True)
     return outcomes

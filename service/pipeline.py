@@ -1,58 +1,106 @@
-"""The pipeline, top to bottom. The listener, sweeps and `audit` only put sources in its job table.
+"""The pipeline, from the spool to the delivered SR. `Pipeline.steps` is its one order.
 
-Every step commits as it goes and takes its work from the database, so after a crash the same
-calls finish what is left.
+The listener, sweeps and `audit` only put sources into the spool or the job table. Every step takes
+its work from the database and commits as it goes, so after a crash the same calls finish the rest.
 """
 
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from filelock import Timeout
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.engine import CASES_STALE, fact
-from dejascan.adapters.db.schema import JobState, ScanRow, SourceRow
+from dejascan.adapters.db.schema import ScanRow, SourceRow
+from dejascan.adapters.db.values import JobState
 from dejascan.adapters.search.index import use_threads
-from dejascan.models.types import Format, Status
+from dejascan.models.types import Format
 
 from .admin.retention import tidy
 from .cases.gather import gather_cases
 from .check.index import LiveIndex
 from .check.run import check_scans
-from .fingerprint.measure import Measuring, requeue_outdated
+from .fingerprint.measure import Measuring
 from .fingerprint.read import WAITING_SOURCES, read_sources, remove_gone
+from .fingerprint.upgrade import upgrade_fingerprints
 from .sr.plan import plan_reports
+from .sr.send import deliver
+from .store.cases import are_stale
+from .store.scans import PENDING
 from .store.sources import register_received
 from .workers.pool import Compute
 from .workers.progress import Progress, silently
 from .workspace import Workspace
 
+POLL_SECONDS = 0.25
+SOURCES_A_TURN = 16  # for each worker; then a running service lets its other steps have a turn
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    run: Callable[[], bool | None]  # true if it may have left work for another call
+    every_seconds: float  # in a running service
+    reports: bool = False  # it concerns SRs, which an audit leaves alone
+    waits_on_pacs: bool = False  # so a running service gives it a thread of its own
+
 
 class Pipeline:
-    """Its steps are for the holder of the workspace's coordinator lock, one step at a time."""
+    """Its steps are for the holder of the workspace's coordinator lock."""
 
-    def __init__(self, workspace: Workspace, progress: Progress = silently) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        progress: Progress = silently,
+        stop: threading.Event | None = None,
+    ) -> None:
         self._workspace, self._progress = workspace, progress
+        self._stop = stop or threading.Event()
         self.compute = Compute(workspace.settings.compute)
-        self._index = LiveIndex()
+        self._index = LiveIndex(workspace.methods)
         self._planned_on: object = None
 
-    def take_received(self) -> None:
-        """Series that have gone quiet in the spool become jobs."""
+    def steps(self, *, in_turns: bool = False) -> list[Step]:
+        """Lists the steps in order. With `in_turns`, fingerprinting takes a few sources a call."""
+        settings = self._workspace.settings
+        turn = SOURCES_A_TURN * self.compute.worker_count if in_turns else None
+        return [
+            Step("receiving", self.receive, POLL_SECONDS),
+            Step("fingerprinting", partial(self.fingerprint, turn), POLL_SECONDS),
+            Step("checking", self.check, settings.check.every_seconds),
+            Step("planning reports", self.plan, POLL_SECONDS, reports=True),
+            *(
+                Step(
+                    f"reporting to {name}",
+                    partial(self.deliver, name),
+                    2 * POLL_SECONDS,
+                    reports=True,
+                    waits_on_pacs=True,
+                )
+                for name, pacs in settings.pacs.items()
+                if pacs.reports
+            ),
+            Step("tidying", self.tidy, 3600),
+        ]
+
+    def receive(self) -> None:
+        """Makes a source of each series that has gone quiet in the spool."""
         spool, needed = self._workspace.spool, self._workspace.settings.dicom.quiet_seconds
         spool.take(
             lambda series, quiet: quiet >= needed and not spool.is_claimed(series.series_uid),
             partial(register_received, self._workspace),
         )
 
-    def fingerprint(self, most: int | None = None) -> bool:
-        """Converts, digests and measures up to `most` sources. Returns whether anything changed."""
+    def fingerprint(self, limit: int | None = None) -> bool:
+        """Converts, digests and measures sources. Returns whether anything changed."""
         workspace, compute = self._workspace, self.compute
         with workspace.step(), workspace.db() as db:
             removed = remove_gone(db, SourceRow.format == Format.RECEIVED)
-            if sources := db.scalars(WAITING_SOURCES.limit(most)).all():
+            if sources := db.scalars(WAITING_SOURCES.limit(limit)).all():
                 compute.look_for_device()
             measuring = Measuring(workspace, db, compute, self._progress)
             for preview in read_sources(workspace, db, sources, compute.workers, self._progress):
@@ -64,36 +112,40 @@ class Pipeline:
         return bool(sources) or removed
 
     def check(self) -> None:
-        """Searches and verifies new scans, and gathers the pairs into cases."""
-        with self._workspace.step():
-            requeue_outdated(self._workspace)
-            with self._workspace.db() as db:
-                Measuring(self._workspace, db, self.compute, self._progress).finish()
-            use_threads(self.compute.worker_count)
-            check_scans(self._workspace, self._index, self.compute.workers, self._progress)
-            gather_cases(self._workspace)
+        """Searches for and verifies pending scans, and gathers the pairs into cases."""
+        workspace, compute = self._workspace, self.compute
+        with workspace.step():
+            with workspace.db() as db:  # first, as unlike versions are never compared
+                upgrade_fingerprints(workspace, db, compute.workers, self._progress)
+                Measuring(workspace, db, compute, self._progress).finish()
+            use_threads(compute.worker_count)
+            check_scans(workspace, self._index, compute.workers, self._progress)
+            gather_cases(workspace)
 
     def plan(self) -> None:
         """Puts the SRs that cases and decisions call for into the outbox."""
         with self._workspace.step():
             self._planned_on = plan_reports(self._workspace, self._planned_on)
 
+    def deliver(self, pacs: str) -> bool:
+        """Sends some of the SRs that are due. Returns whether any went."""
+        return deliver(self._workspace, pacs, self._stop) > 0
+
     def tidy(self) -> None:
         with self._workspace.step():
             tidy(self._workspace)
 
-    def finish(self) -> bool:
-        """Does all waiting work, or waits while another process does. Returns whether it did it."""
+    def run_once(self, *, reports: bool = False) -> None:
+        """Runs each step until it has nothing left, or waits while another process does so."""
         while True:
             with suppress(Timeout), self._workspace.coordinator.acquire(blocking=False):
-                while self.fingerprint():
-                    pass
-                self.check()
-                self.tidy()
-                return True
+                for step in self.steps():
+                    while (reports or not step.reports) and step.run():
+                        pass
+                return
             with self._workspace.db() as db:
-                if is_settled(db) and not fact(db, CASES_STALE):
-                    return False
+                if is_settled(db):
+                    return
             self._progress("Waiting for the running service", 0, 1)
             time.sleep(0.3)
 
@@ -102,6 +154,7 @@ class Pipeline:
 
 
 def is_settled(db: Session) -> bool:
-    unread = select(SourceRow.id).where(SourceRow.work.in_((JobState.WAITING, JobState.GONE)))
-    unchecked = select(ScanRow.id).filter_by(status=Status.PENDING)
-    return not (db.scalar(unread.limit(1)) or db.scalar(unchecked.limit(1)))
+    """Whether every source is read, every scan checked, and every pair gathered."""
+    unread = select(SourceRow.id).where(SourceRow.job_state.in_((JobState.WAITING, JobState.GONE)))
+    unchecked = select(ScanRow.id).where(PENDING)
+    return not (db.scalar(unread.limit(1)) or db.scalar(unchecked.limit(1)) or are_stale(db))

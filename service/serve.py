@@ -14,17 +14,13 @@ from .admin.notify import send_digest
 from .audit import queue_folder
 from .config.clients import connect
 from .intake.receive import Intake, ListenerProcess
-from .intake.sweep import Sweep
+from .intake.sweep import Sweep, describe_sweep
 from .pipeline import Pipeline
 from .schedule import Schedule
-from .sr.send import deliver
 from .web.server import start_web
 from .workspace import Workspace
 
 log = logging.getLogger(__name__)
-
-POLL_SECONDS = 0.25
-SOURCES_A_TURN = 16  # for each worker; then a check that is due gets its turn
 
 
 def serve(workspace: Workspace) -> None:
@@ -41,7 +37,7 @@ def serve(workspace: Workspace) -> None:
             raise UserError(f"{workspace.folder} is being served already.") from None
         intake = Intake(workspace.settings, workspace.spool, workspace.forgotten)
         listener = running.enter_context(closing(ListenerProcess(intake)))
-        pipeline = running.enter_context(closing(Pipeline(workspace)))
+        pipeline = running.enter_context(closing(Pipeline(workspace, stop=stop)))
         schedule = Schedule(stop)
         running.callback(start_web(workspace, lambda: listener.problems() + schedule.problems()))
         dicom, web = workspace.settings.dicom, workspace.settings.web
@@ -65,24 +61,14 @@ def _add_jobs(
 ) -> None:
     settings = workspace.settings
 
-    def take_up() -> None:
-        pipeline.take_received()
-        pipeline.fingerprint(SOURCES_A_TURN * pipeline.compute.worker_count)
-        pipeline.plan()
-
     def sweep(name: str) -> None:
-        for line in Sweep(workspace, name, stop=stop).run().lines(name):
+        for line in describe_sweep(name, Sweep(workspace, name, stop=stop).run()):
             log.info("Swept %s", line)
 
-    schedule.every("receiving", POLL_SECONDS, take_up, in_pipeline=True)
-    schedule.every("checking", settings.check.every_seconds, pipeline.check, in_pipeline=True)
-    schedule.every("tidying", 3600, pipeline.tidy, in_pipeline=True)
+    for step in pipeline.steps(in_turns=True):
+        schedule.every(step.name, step.every_seconds, step.run, in_pipeline=not step.waits_on_pacs)
     schedule.every("listening", 2, listener.revive)
     for name, pacs in settings.pacs.items():
-        if pacs.reports:
-            schedule.every(
-                f"reporting to {name}", 2 * POLL_SECONDS, partial(deliver, workspace, name, stop)
-            )
         if pacs.sweep:
             schedule.at(f"sweeping {name}", pacs.sweep, partial(sweep, name))
     for name, folder in settings.folder.items():

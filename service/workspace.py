@@ -8,15 +8,18 @@ from filelock import FileLock
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.engine import fact, open_database, set_fact
+from dejascan.adapters.db.engine import open_database
 from dejascan.adapters.db.schema import RunRow
+from dejascan.adapters.db.state import get_state, set_state
+from dejascan.adapters.db.values import RunCommand
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.adapters.storage.forgotten import Forgotten
 from dejascan.adapters.storage.spool import Spool
+from dejascan.models.methods import Methods, versions_of
 
 from .config.file import load_settings
-from .config.method import Method, method_of
+from .config.method import methods_of
 
 CONFIG_NAME = "dejascan.toml"
 DATABASE_NAME = "dejascan.sqlite"
@@ -24,7 +27,10 @@ DATABASE_NAME = "dejascan.sqlite"
 
 class Workspace:
     def __init__(self, folder: Path, config: Path | None = None, *, create: bool = False) -> None:
-        """Without `config`, the workspace's own `dejascan.toml` is read if there is one."""
+        """Opens the workspace, and migrates its database.
+
+        Without `config`, the workspace's own `dejascan.toml` is read if there is one.
+        """
         self.folder = folder.absolute()
         own_config = self.folder / CONFIG_NAME
         self.settings = load_settings(config or (own_config if own_config.is_file() else None))
@@ -45,11 +51,11 @@ class Workspace:
                     elsewhere.get_secret_value() if elsewhere else self.folder / DATABASE_NAME
                 )
                 with self.db() as db:
-                    if not fact(db, "id"):
-                        set_fact(db, "id", secrets.token_hex(16))
-                        set_fact(db, "secret", secrets.token_hex(32))
+                    if not get_state(db, "id"):
+                        set_state(db, "id", secrets.token_hex(16))
+                        set_state(db, "secret", secrets.token_hex(32))
                         db.commit()
-                    self.id, self.secret = fact(db, "id"), fact(db, "secret")
+                    self.id, self.secret = get_state(db, "id"), get_state(db, "secret")
         except OSError as error:
             raise UserError(f"{folder} cannot be used as a workspace: {error.strerror}.") from error
         except DatabaseError as error:
@@ -59,17 +65,22 @@ class Workspace:
         self.forgotten = Forgotten(self.folder / "forgotten", self.id)
 
     @cached_property
-    def method(self) -> Method:
-        return method_of(self.settings.check)
+    def methods(self) -> Methods:
+        return methods_of(self.settings.check)
+
+    @cached_property
+    def versions(self) -> str:
+        """Names the version of every part of the fingerprints that are made here."""
+        return ", ".join(map(" ".join, versions_of(self.methods).items()))
 
     def step(self) -> FileLock:
-        """Held through each step of the pipeline, and by commands that must fall between steps."""
+        """The lock that each step holds, as do the commands that must fall between steps."""
         return FileLock(self.folder / "step.lock")
 
     def db(self) -> Session:
         return Session(self.engine, expire_on_commit=False)
 
-    def record_run(self, **command: object) -> RunRow:
+    def record_run(self, command: RunCommand) -> RunRow:
         """Saves what was asked for and the settings in force, with secrets masked."""
         with self.db() as db:
             db.add(run := RunRow(command=command, settings=self.settings.model_dump(mode="json")))

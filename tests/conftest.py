@@ -1,5 +1,8 @@
+import io
 import os
 import shutil
+import subprocess
+import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,13 +13,17 @@ from hypothesis import settings
 
 from dejascan.adapters.formats.folders import Patterns
 from dejascan.service.audit import audit
-from dejascan.service.fingerprint import read as ingest
-from dejascan.service.workers import pool as compute
-from dejascan.service.workers import read as reading
+from dejascan.service.check import verifier
+from dejascan.service.fingerprint import read
+from dejascan.service.workers import pool
 from dejascan.service.workers.progress import silently
+from dejascan.service.workers.read import read_nifti_source
+from dejascan.service.workers.verify import compare
 from dejascan.service.workspace import Workspace
 from demo.servers import Dejascan, Orthanc, Receiver, free_port, orthanc_program
-from support import lacking, run
+from support import ROOT, lacking, run
+
+RELEASED = "73804a4"  # version 0.1.0
 
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -34,7 +41,7 @@ def real_data():
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """Its jobs run in a thread, which spares each test the start of torch in a new process."""
-    monkeypatch.setattr(compute, "Workers", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(pool, "Workers", lambda *_: ThreadPoolExecutor(1))
     return Workspace(tmp_path / "workspace", create=True)
 
 
@@ -121,7 +128,28 @@ def reads(monkeypatch):
 
     def counted(path, store):
         names.append(path.name)
-        return reading.read_nifti_source(path, store)
+        return read_nifti_source(path, store)
 
-    monkeypatch.setattr(ingest, "read_nifti_source", counted)
+    monkeypatch.setattr(read, "read_nifti_source", counted)
     return names
+
+
+@pytest.fixture
+def registered(monkeypatch):
+    """The arguments of each job that registers two scans."""
+    jobs = []
+    monkeypatch.setattr(verifier, "compare", lambda *job: jobs.append(job) or compare(*job))
+    return jobs
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """A folder from which `dejascan` imports as it was released, with its manual."""
+    folder = tmp_path_factory.mktemp("released")
+    words = ["git", "archive", "--prefix=dejascan/", RELEASED]
+    archive = subprocess.run(words, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        lacking(f"fetch the repository's history, up to commit {RELEASED}")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(folder, filter="data")
+    return folder

@@ -1,7 +1,8 @@
 """What the tests of a running service share."""
 
-import time
-
+from dejascan.service.pipeline import is_settled
+from dejascan.service.sr.plan import plan_reports
+from dejascan.service.workspace import Workspace
 from demo.servers import wait_for
 from support import dejascan
 
@@ -9,11 +10,15 @@ TOKEN = {"Authorization": "Bearer secret-token"}
 
 
 def settled(service, checked):
-    """Waits until so many scans are checked, then for a report that is still to come."""
+    """Waits until so many scans are checked, and every SR that they call for is sent."""
     wait_for(
         lambda: service.gauge('scans{status="checked"}') == checked and not service.gauge("backlog")
     )
-    time.sleep(1.5)
+    here = Workspace(service.workspace)
+    with here.db() as db:
+        wait_for(lambda: db.rollback() or is_settled(db))
+    with here.step():  # whether or not the service has come to it yet
+        plan_reports(here)
     wait_for(lambda: not service.gauge("outbox"))
 
 

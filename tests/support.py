@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -15,11 +16,17 @@ import pytest
 from scipy import ndimage
 
 from dejascan.adapters.db.schema import CaseRow
+from dejascan.models.decision import decide as decide_on
+from dejascan.models.evidence import People
 from dejascan.models.features.extract import measure
 from dejascan.models.head.encoder import Shape
+from dejascan.models.imaging.loaded_scan import LoadedScan
 from dejascan.models.imaging.preview import make_preview
-from dejascan.models.training import encoder as fit_encoder
-from dejascan.models.verify.loaded_scan import LoadedScan
+from dejascan.models.thresholds import SHIPPED
+from dejascan.models.training.encoder import Preset
+from dejascan.models.types import Matcher
+from dejascan.models.verify.cascade import verify
+from dejascan.models.verify.different_people import tell_apart
 from dejascan.models.volume import Volume
 from dejascan.service.cases import decisions
 from dejascan.service.intake.receive import Intake
@@ -94,9 +101,21 @@ def manifest(folder, rows):
     return folder / "manifest.csv"
 
 
-def side(volume):
+def loaded(volume):
     preview = make_preview(volume)
-    return LoadedScan(measure([preview], "cpu")[0], lambda: preview, lambda: volume)
+    return LoadedScan(measure([preview], "cpu")[0], lambda: preview, lambda: volume, "cpu")
+
+
+def kind_of(a, b, matchers=tuple(Matcher)):
+    """Of the pair that two loaded scans make in two records, if any."""
+    verdict = decide_on(verify(a, b, matchers), SHIPPED, same_record=False)
+    return verdict and verdict.kind
+
+
+def is_mixed(a, b):
+    """Whether two loaded scans make a mixed record."""
+    evidence = replace(tell_apart(a, b), people=People((1,), (2,)))
+    return decide_on(evidence, SHIPPED, same_record=True) is not None
 
 
 def texts(report):
@@ -114,7 +133,7 @@ def assert_valid_sr(path):
 
 @cache
 def measured(person, visit=0):
-    return side(head(person, visit))
+    return loaded(head(person, visit))
 
 
 BODY = blob(1, (44, 44, 30))
@@ -137,7 +156,7 @@ def decide(workspace, number, answer):
         decisions.decide(db, case, case.revision, answer, "reviewer", "")
 
 
-TINY = fit_encoder.Preset(Shape(2.0, 4, 1), 3, 4, 4e-3)
+TINY = Preset(Shape(2.0, 4, 1), 3, 4, 4e-3)
 
 
 def configured(workspace, text=""):
@@ -152,7 +171,6 @@ def receive(here, instances):
 
 def turn(here):
     with closing(Pipeline(here)) as pipeline:
-        pipeline.take_received()
-        pipeline.finish()
+        pipeline.run_once()
     write_reports(here)
     return table(here.folder, "scans")

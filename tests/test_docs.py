@@ -6,23 +6,23 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
 from pydicom.pixels import get_decoder
 
 from dejascan.adapters.dicom import sr
-from dejascan.adapters.network import dimse_client as pacs_dimse
-from dejascan.adapters.network import scp as listener
+from dejascan.adapters.network import dimse_client, scp
 from dejascan.service.config.file import help_of, load_settings, sections
 from dejascan.service.web import json_api
 from demo.servers import free_port
 from support import ROOT, blob, run, save
 
 
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+def page(name, root=ROOT):
+    return (root / "docs" / f"{name}.md").read_text("utf-8")
 
 
-def blocks(name, language):
-    return re.findall(rf"```{language}\n(.*?)```", page(name), re.S)
+def blocks(name, language, root):
+    return re.findall(rf"```{language}\n(.*?)```", page(name, root), re.S)
 
 
 def rows(text):
@@ -59,19 +59,19 @@ def test_the_conformance_statement():
 
     text = page("conformance")
     by_uid = {row[1]: row for row in rows(text) if row[1].startswith("1.2.")}
-    syntaxes = {syntax for syntax in listener.TRANSFER_SYNTAXES if decoded(syntax)}
+    syntaxes = {syntax for syntax in scp.TRANSFER_SYNTAXES if decoded(syntax)}
     services = {
-        listener.VERIFICATION,
-        pacs_dimse.FIND,
-        pacs_dimse.MOVE,
-        pacs_dimse.GET,
+        scp.VERIFICATION,
+        dimse_client.FIND,
+        dimse_client.MOVE,
+        dimse_client.GET,
         "1.2.840.10008.5.1.4.1.1.88.33",
     }
-    assert set(by_uid) == syntaxes | services | set(pacs_dimse.GET_CLASSES)
-    assert {uid for uid in syntaxes if by_uid[uid][2] == "yes"} == set(pacs_dimse.GET_SYNTAXES)
+    assert set(by_uid) == syntaxes | services | set(dimse_client.GET_CLASSES)
+    assert {uid for uid in syntaxes if by_uid[uid][2] == "yes"} == set(dimse_client.GET_SYNTAXES)
     tree = [row[1:3] for row in rows(text) if row[0] in ("CONTAINER", "TEXT", "IMAGE")]
     assert tree == [[code.value, code.meaning] for code in sr.CODES.values()]
-    statuses = (listener.SUCCESS, listener.OUT_OF_RESOURCES, listener.CANNOT_UNDERSTAND)
+    statuses = (scp.SUCCESS, scp.OUT_OF_RESOURCES, scp.CANNOT_UNDERSTAND)
     facts = [
         sr.SERIES_DESCRIPTION,
         sr.SCHEME,
@@ -79,8 +79,8 @@ def test_the_conformance_statement():
         *(f"| {s:04X} |" for s in statuses),
     ]
     facts += [
-        f"{len(listener.STORAGE_CLASSES)} classes",
-        f"{listener.MAX_ASSOCIATIONS} associations",
+        f"{len(scp.STORAGE_CLASSES)} classes",
+        f"{scp.MAX_ASSOCIATIONS} associations",
     ]
     assert [fact for fact in facts if fact not in text] == []
 
@@ -96,18 +96,22 @@ def test_links_lead_somewhere():
         assert [target for target in targets if not (file.parent / target).exists()] == []
 
 
-def test_the_commands_run(tmp_path):
+@pytest.mark.parametrize("manual", ["today's", "released"])
+def test_the_commands_run(tmp_path, request, manual):
+    root = ROOT if manual == "today's" else request.getfixturevalue(manual) / "dejascan"
     for subject, seed in enumerate((1, 1, 2, 3)):
         save(blob(seed), tmp_path / "archive" / f"sub-{subject}_T1w.nii.gz")
     settings = {"DEJASCAN_DICOM__PORT": str(free_port()), "DEJASCAN_WEB__PORT": str(free_port())}
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = "".join(
-        block for name in ("deployment", "reports", "review") for block in blocks(name, "sh")
+        block for name in ("deployment", "reports", "review") for block in blocks(name, "sh", root)
     )
     assert (
         "Leaks: 0"
         in run("bash", "-e", "-c", script, cwd=tmp_path, env=os.environ | settings | path).stdout
     )
-    assert "Group(" in run(sys.executable, "-c", blocks("api", "python")[0], cwd=tmp_path).stdout
-    (tmp_path / "example.toml").write_text(blocks("deployment", "toml")[0])
+    assert (
+        "Group(" in run(sys.executable, "-c", blocks("api", "python", root)[0], cwd=tmp_path).stdout
+    )
+    (tmp_path / "example.toml").write_text(blocks("deployment", "toml", root)[0])
     assert load_settings(tmp_path / "example.toml").pacs["main"].reports == "confirmed"

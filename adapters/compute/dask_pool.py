@@ -47,7 +47,10 @@ class Cluster(Executor):
 
 
 def _isolated(job: Callable[[], T], timeout: float) -> T:
-    """On a Dask worker, whose own threads could not be ended, nor survive a decoder's crash."""
+    """Runs the job in a process of its own, on a Dask worker.
+
+    Dask's own threads could not be ended, nor survive a decoder's crash.
+    """
     return _local_workers(timeout).submit(job).result()
 
 

@@ -9,12 +9,12 @@ _PROC, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def worker_count() -> int:
-    """One for each core, as far as memory allows once the coordinator has a worker's share."""
+    """Counts one worker for each core, as far as memory allows beside the coordinator."""
     return max(1, min(cores(), memory_bytes() // WORKER_BYTES - 1))
 
 
 def cores() -> int:
-    """By affinity, CPU quota and SLURM, which does not always enforce what it allots."""
+    """Counts the usable cores by affinity, CPU quota and SLURM, which may not enforce its share."""
     limits = [
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     ]

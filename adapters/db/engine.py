@@ -8,10 +8,8 @@ from typing import TypeVar
 
 from sqlalchemy import URL, Engine, create_engine, event, inspect, text
 from sqlalchemy.exc import ArgumentError
-from sqlalchemy.orm import Session
 
 from ..errors import UserError
-from .schema import FactRow
 
 T = TypeVar("T")
 
@@ -21,11 +19,10 @@ MAX_PARAMETERS = 2000  # of one query; SQLite takes 32,766
 # A write-ahead log needs memory that all processes share, which hosts on a network do not.
 LOCAL_FILE_SYSTEMS = {"", "btrfs", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _MOUNTS = Path("/proc/self/mounts")
-CASES_STALE = "cases stale"  # a fact, set while pairs may have changed since they were gathered
 
 
 def open_database(place: Path | str) -> Engine:
-    """An SQLite file, or a URL."""
+    """Opens an SQLite file or a URL, and runs the migrations that it lacks."""
     try:
         url = URL.create("sqlite", database=str(place)) if isinstance(place, Path) else place
         engine = create_engine(url, hide_parameters=True, max_overflow=-1)  # parameters hold IDs
@@ -72,14 +69,5 @@ def _configure_sqlite(journal: str, connection: sqlite3.Connection, _: object) -
 
 
 def in_parts(values: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Each short enough for one query."""
+    """Cuts the values into parts that are each short enough for one query."""
     return (values[n : n + MAX_PARAMETERS] for n in range(0, len(values), MAX_PARAMETERS))
-
-
-def fact(db: Session, name: str) -> str:
-    row = db.get(FactRow, name)
-    return row.value if row else ""
-
-
-def set_fact(db: Session, name: str, value: str) -> None:
-    db.merge(FactRow(name=name, value=value))

@@ -7,46 +7,49 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import (
-    JSON,
-    BigInteger,
-    Enum,
-    ForeignKey,
-    MetaData,
-    String,
-    TypeDecorator,
-    UniqueConstraint,
-)
+from sqlalchemy import JSON, BigInteger, Enum, ForeignKey, MetaData, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from dejascan.models.types import Answer, Finding, Format, Kind, Record, Status
+from dejascan.models.decision import Basis
+from dejascan.models.evidence import Evidence
+from dejascan.models.types import (
+    Answer,
+    CaseStatus,
+    Finding,
+    Format,
+    Kind,
+    Matcher,
+    Problem,
+    Record,
+    Role,
+    ScanAttributes,
+    Status,
+)
+
+from .columns import CaseKeyText, Json, Text
+from .values import (
+    CaseKey,
+    Coverage,
+    JobState,
+    OutboxState,
+    ReportContent,
+    RunCommand,
+    SweepOutcome,
+)
+
+# By file name: the fields of its `dicom.header.Header`, or why it has none.
+FolderHeaders = dict[str, tuple[str, ...] | Problem]
+UidMap = list[tuple[str, int]]  # each slice's SOP Instance UID and frame
+_TYPED = (
+    Coverage, Evidence, FolderHeaders, Problem, ReportContent, RunCommand, ScanAttributes,
+    SweepOutcome, UidMap, dict[str, Role], tuple[Matcher, ...],
+)  # fmt: skip
+_PLAIN = (dict[str, Any], dict[str, int], dict[str, str], list[str])
 
 
 def now() -> datetime:
-    """All stored times are UTC."""
+    """The time in UTC, as all stored times are."""
     return datetime.now(UTC).replace(tzinfo=None)
-
-
-class JobState(StrEnum):
-    """Where a source or a fingerprint stands in the job table."""
-
-    WAITING = "waiting"
-    DONE = "done"
-    FAILED = "failed"
-    MOVED = "moved"  # re-filed in its PACS, and not yet fetched again
-    GONE = "gone"
-
-
-def storable(text: str) -> str:
-    """Without what databases refuse: NUL, and the bytes of file names that are not UTF-8."""
-    return text.encode(errors="backslashreplace").decode().replace("\0", "")
-
-
-class Text(TypeDecorator):
-    impl, cache_ok = String, True
-
-    def process_bind_param(self, value: str | None, dialect: object) -> str | None:
-        return value and storable(value)
 
 
 class Row(DeclarativeBase):
@@ -58,10 +61,11 @@ class Row(DeclarativeBase):
             "pk": "pk_%(table_name)s",
         }
     )
-    type_annotation_map: ClassVar = {
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Text,
-        dict[str, Any]: JSON(none_as_null=True),
-        list[Any]: JSON(none_as_null=True),
+        CaseKey: CaseKeyText,
+        **{kind: Json(kind) for kind in _TYPED},
+        **{kind: JSON(none_as_null=True) for kind in _PLAIN},
         StrEnum: Enum(
             StrEnum, native_enum=False, length=20, values_callable=lambda kind: list(map(str, kind))
         ),
@@ -72,10 +76,10 @@ FEW_RECORDS = 5  # scans linked across more make one case, not one for each two 
 _NEVER_REUSE_IDS = {"sqlite_autoincrement": True}
 
 
-class FactRow(Row):
+class StateRow(Row):
     """Single values about the workspace."""
 
-    __tablename__ = "facts"
+    __tablename__ = "state"
     name: Mapped[str] = mapped_column(primary_key=True)
     value: Mapped[str]
 
@@ -83,8 +87,8 @@ class FactRow(Row):
 class RunRow(Row):
     __tablename__ = "runs"
     id: Mapped[int] = mapped_column(primary_key=True)
-    command: Mapped[dict[str, Any]]
-    settings: Mapped[dict[str, Any]]
+    command: Mapped[RunCommand]
+    settings: Mapped[dict[str, Any]]  # as the version that ran had them
     started: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -106,7 +110,7 @@ class FolderRow(Row):
     __tablename__ = "folders"
     path: Mapped[str] = mapped_column(primary_key=True)
     signature: Mapped[str]
-    headers: Mapped[dict[str, Any]]
+    headers: Mapped[FolderHeaders]
 
 
 class SourceRow(Row):
@@ -118,14 +122,14 @@ class SourceRow(Row):
     origin: Mapped[str] = mapped_column(index=True)  # the audited path, or the PACS if known
     label: Mapped[str] = mapped_column(index=True)  # the `scan` column of the reports
     format: Mapped[Format]
-    problem: Mapped[dict[str, Any] | None]  # a status and reason, if known without reading it
+    problem: Mapped[Problem | None]  # if it is known without reading it
     signature: Mapped[str]  # changes when the content may have
     record_id: Mapped[int] = mapped_column(ForeignKey("records.id"), index=True)
     session: Mapped[str] = mapped_column(index=True)
-    work: Mapped[JobState] = mapped_column(index=True)
+    job_state: Mapped[JobState] = mapped_column(index=True)
     whole: Mapped[bool] = mapped_column(default=True)  # false once the spool let earlier files go
     baseline: Mapped[bool] = mapped_column(default=False)  # from a first sweep, and not released
-    files: Mapped[list[Any]] = mapped_column(deferred=True)
+    files: Mapped[list[str]] = mapped_column(deferred=True)
 
     record: Mapped[RecordRow] = relationship()
     scans: Mapped[list["ScanRow"]] = relationship(back_populates="source", passive_deletes="all")
@@ -138,43 +142,56 @@ class FingerprintRow(Row):
     __table_args__ = (_NEVER_REUSE_IDS,)
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(unique=True)
-    work: Mapped[JobState] = mapped_column(index=True)
+    job_state: Mapped[JobState] = mapped_column(index=True)
     problem: Mapped[str] = mapped_column(default="")
-    version: Mapped[int] = mapped_column(index=True)
+    preview_version: Mapped[int] = mapped_column(index=True)  # the last that it was to be made in
+    versions: Mapped[str] = mapped_column(index=True)  # of all the parts that it is measured for
     keypoints: Mapped[int] = mapped_column(default=0)
-    head_fit: Mapped[float | None]
-    well_measured: Mapped[bool] = mapped_column(default=False)
+    well_measured: Mapped[bool] = mapped_column(default=False)  # it can show a mixed record
     anatomy: Mapped[bool] = mapped_column(default=False)
     code: Mapped[bytes] = mapped_column(deferred=True)
 
 
-class VectorsRow(Row):
-    """What the index holds of a measured fingerprint. Apart, so that counting those stays quick."""
+class SignatureRow(Row):
+    """What searching and sorting need of a fingerprint's signature by one identity method."""
 
-    __tablename__ = "vectors"
+    __tablename__ = "signatures"
+    fingerprint_id: Mapped[int] = mapped_column(
+        ForeignKey("fingerprints.id", ondelete="CASCADE"), primary_key=True
+    )
+    method: Mapped[str] = mapped_column(primary_key=True)
+    quality: Mapped[float]
+    embedding: Mapped[bytes]
+    indexed: Mapped[bytes | None]  # what the index holds, if not the embedding
+
+
+class DescriptorsRow(Row):
+    """What the index holds of a fingerprint's keypoints. Apart, so that counting stays quick."""
+
+    __tablename__ = "descriptors"
     id: Mapped[int] = mapped_column(
         ForeignKey("fingerprints.id", ondelete="CASCADE"), primary_key=True
     )
-    embedding: Mapped[bytes | None]
-    encoded: Mapped[bytes | None]  # by a site's own encoder
     descriptors: Mapped[bytes]
 
 
-class DivisionRow(Row):
-    """The one row with the centres of the index's cells."""
+class CentroidsRow(Row):
+    """The one row with the centroids of the index's inverted lists."""
 
-    __tablename__ = "division"
+    __tablename__ = "centroids"
     scans: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)  # when it was made
-    code_centres: Mapped[bytes]
-    keypoint_centres: Mapped[bytes]
+    codes: Mapped[bytes]
+    keypoints: Mapped[bytes]
 
 
-class CellsRow(Row):
-    """Its descriptors' cells in that division, which spare a start the search."""
+class AssignmentsRow(Row):
+    """The inverted list of each descriptor, so that a start need not search for them."""
 
-    __tablename__ = "cells"
-    id: Mapped[int] = mapped_column(ForeignKey("vectors.id", ondelete="CASCADE"), primary_key=True)
-    cells: Mapped[bytes]
+    __tablename__ = "assignments"
+    id: Mapped[int] = mapped_column(
+        ForeignKey("descriptors.id", ondelete="CASCADE"), primary_key=True
+    )
+    assignments: Mapped[bytes]
 
 
 class ScanRow(Row):
@@ -195,11 +212,11 @@ class ScanRow(Row):
     irregular: Mapped[bool]  # tilted, or unevenly spaced
     study_uid: Mapped[str] = mapped_column(index=True)
     series_uid: Mapped[str]
-    facts: Mapped[dict[str, Any]]  # shape, spacing, modality, date, sex, age
+    attributes: Mapped[ScanAttributes]
     nifti: Mapped[str | None]  # within the workspace, while it is kept
     read_at: Mapped[datetime] = mapped_column(default=now)
-    identity: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # what an SR is filed under
-    slices: Mapped[list[Any]] = mapped_column(deferred=True)  # the UID map, kept for good
+    study_tags: Mapped[dict[str, str]] = mapped_column(deferred=True)  # what an SR is filed under
+    slices: Mapped[UidMap] = mapped_column(deferred=True)  # kept for good
 
     source: Mapped[SourceRow] = relationship(back_populates="scans")
     record: Mapped[RecordRow] = relationship()
@@ -221,17 +238,16 @@ class CaseRow(Row):
     __tablename__ = "cases"
     __table_args__ = (_NEVER_REUSE_IDS,)
     id: Mapped[int] = mapped_column(primary_key=True)
-    key: Mapped[str] = mapped_column(unique=True)
+    key: Mapped[CaseKey] = mapped_column(unique=True)
     kind: Mapped[Kind]
     score: Mapped[float]
     person: Mapped[bool]  # false for phantoms, templates and test patterns
-    live: Mapped[bool] = mapped_column(default=True)  # false once it has no pairs left
+    status: Mapped[CaseStatus]
     merged_into: Mapped[int | None]
     opened: Mapped[datetime] = mapped_column(default=now)
     answer: Mapped[Answer | None]
-    reopened: Mapped[bool] = mapped_column(default=False)  # evidence has come since the answer
     revision: Mapped[int] = mapped_column(default=0)  # how many decisions it has had
-    answered_on: Mapped[dict[str, Any]] = mapped_column(default=dict)  # its kinds and records then
+    answered_on: Mapped[Coverage] = mapped_column(default=Coverage())
 
     records: Mapped[list[RecordRow]] = relationship(secondary="case_records", order_by=RecordRow.id)
 
@@ -240,25 +256,19 @@ class CaseRow(Row):
         return [row.record for row in self.records]
 
     @property
-    def status(self) -> str:
-        if not self.live:
-            return "resolved"
-        return "open" if self.reopened or not self.answer else self.answer.value
+    def reopened(self) -> bool:
+        """Whether evidence has come that its answer does not cover."""
+        return self.status is CaseStatus.OPEN and self.answer is not None
 
     @property
     def about_patients(self) -> bool:
-        """A copy under a few IDs counts even if it looks like no anatomy, which is a guess."""
+        """Whether it concerns people, and not a phantom or template.
+
+        A copy under a few IDs counts even if it looks like no anatomy, which is a guess.
+        """
         return self.person or (
             self.kind is not Kind.SAME_OBJECT and len(self.records) <= FEW_RECORDS
         )
-
-    @property
-    def rejected(self) -> bool:
-        return bool(self.answer and self.answer.rejects and not self.reopened)
-
-
-OPEN = CaseRow.live & (CaseRow.answer.is_(None) | CaseRow.reopened)
-STANDING = OPEN | (CaseRow.live & CaseRow.answer.in_((Answer.YES, Answer.MAYBE)))  # not rejected
 
 
 class CaseRecordRow(Row):
@@ -282,7 +292,7 @@ class DecisionRow(Row):
     answer: Mapped[Answer | None]
     replaced: Mapped[Answer | None]
     undo: Mapped[bool]
-    answered_on: Mapped[dict[str, Any]]
+    answered_on: Mapped[Coverage]
     reviewer: Mapped[str]
     note: Mapped[str]
     at: Mapped[datetime] = mapped_column(default=now)
@@ -308,7 +318,7 @@ class UserRow(Row):
     __tablename__ = "users"
     name: Mapped[str] = mapped_column(primary_key=True)
     password: Mapped[str | None]  # a salted scrypt digest
-    grants: Mapped[dict[str, Any]]  # roles by dataset, with "*" for all
+    grants: Mapped[dict[str, Role]]  # by dataset, with "*" for all
 
 
 class TokenRow(Row):
@@ -328,7 +338,7 @@ class HoldingRow(Row):
     study_uid: Mapped[str] = mapped_column(primary_key=True, index=True)
     subject: Mapped[str] = mapped_column(primary_key=True)
     signature: Mapped[str]  # empty until all its series are fetched
-    series: Mapped[dict[str, Any]]  # the fetched series' instance counts, by UID
+    series: Mapped[dict[str, int]]  # the fetched series' instance counts, by UID
 
 
 class SweepRow(Row):
@@ -337,10 +347,25 @@ class SweepRow(Row):
     pacs: Mapped[str]
     ended: Mapped[datetime] = mapped_column(default=now)
     finished: Mapped[bool]  # it went through every study, though some series may have failed
-    outcome: Mapped[dict[str, Any]]
+    outcome: Mapped[SweepOutcome]
+
+
+class ComparisonRow(Row):
+    """The evidence on two scans, whether or not it makes a pair. The lower ID comes first."""
+
+    __tablename__ = "comparisons"
+    a_id: Mapped[int] = mapped_column(ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True)
+    b_id: Mapped[int] = mapped_column(
+        ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    versions: Mapped[str]  # of the fingerprints and the verifier, when the two were registered
+    matchers: Mapped[tuple[Matcher, ...]]
+    evidence: Mapped[Evidence]
 
 
 class PairRow(Row):
+    """The verdict on a comparison that is flagged."""
+
     __tablename__ = "pairs"
     a_id: Mapped[int] = mapped_column(ForeignKey("scans.id", ondelete="CASCADE"), primary_key=True)
     b_id: Mapped[int] = mapped_column(
@@ -348,9 +373,7 @@ class PairRow(Row):
     )
     kind: Mapped[Kind]
     score: Mapped[float]
-    evidence: Mapped[str]
-    routes: Mapped[str]
-    transform: Mapped[list[Any] | None] = mapped_column(deferred=True)  # from a's preview to b's
+    basis: Mapped[Basis]
     case_id: Mapped[int | None] = mapped_column(ForeignKey("cases.id"), index=True)
 
     a: Mapped[ScanRow] = relationship(foreign_keys=[a_id])
@@ -368,9 +391,9 @@ class OutboxRow(Row):
     pacs: Mapped[str]
     revision: Mapped[int]
     finding: Mapped[Finding]
-    about: Mapped[dict[str, Any]] = mapped_column(deferred=True)  # what the SR will be made from
+    content: Mapped[ReportContent] = mapped_column(deferred=True)
     sop_uid: Mapped[str | None]  # set before the first try, so the PACS may have it
-    dropped: Mapped[bool] = mapped_column(default=False)  # overtaken, or its study is gone
+    state: Mapped[OutboxState]
     attempts: Mapped[int] = mapped_column(default=0)
     problem: Mapped[str] = mapped_column(default="")
     due: Mapped[datetime] = mapped_column(default=now)

@@ -33,7 +33,7 @@ class PlainReader:
         self._keywords = {int(Tag(name)): name for name in (*wanted, *_PIXELS, *_OTHERS)}
 
     def read(self, content: bytes) -> tuple[dict[str, Any], np.ndarray] | None:
-        """The wanted attributes that it has, and its pixels. None unless it is plain."""
+        """Returns the wanted attributes and the pixels, or None unless the file is plain."""
         try:
             values = self._values(content)
             return values, _pixels(values, content)
@@ -41,7 +41,10 @@ class PlainReader:
             return None
 
     def _values(self, content: bytes) -> dict[str, Any]:
-        """From outside any sequence. It stops after the last, before vendors' longest parts."""
+        """Reads the wanted elements that lie outside any sequence.
+
+        It stops after the last of them, before vendors' longest parts.
+        """
         if content[128:132] != b"DICM":
             raise ValueError
         values: dict[str, Any] = {}
@@ -70,7 +73,7 @@ class PlainReader:
 
 
 def _pixels(values: dict[str, Any], content: bytes) -> np.ndarray:
-    """They must be the file's last element."""
+    """Reads the pixel data, which must be the file's last element."""
     rows, columns, allocated, stored, signed = (values[name] for name in _PIXELS)
     start = len(content) - 2 * rows * columns
     if not (

@@ -145,7 +145,7 @@ def _flattened(groups: Dataset) -> list[Dataset]:
 
 
 def _frame(values: dict[str, Any], number: int, pixels: np.ndarray, content: int) -> Frame:
-    """`values` are those of `_ATTRIBUTES`."""
+    """Builds a frame from its pixels and the `values` of `_ATTRIBUTES`."""
 
     def get(name: str, other: str = "", default: Any = None) -> Any:
         value = values.get(name, values.get(other))

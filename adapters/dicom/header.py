@@ -24,7 +24,7 @@ from ..errors import SkippedError, UnreadableError
 from ..limits import MAX_OBJECT_BYTES
 
 # What files an SR with its study. An admin who corrects a patient in the PACS changes these.
-IDENTITY = (
+STUDY_TAGS = (
     "PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex",
     "StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "StudyDescription",
     "AccessionNumber", "ReferringPhysicianName",
@@ -61,12 +61,12 @@ class Header:
 
 
 def subject_of(patient_id: str, study_uid: str) -> str:
-    """An empty PatientID makes a record of that study alone."""
+    """Names the subject. An empty PatientID makes a record of that study alone."""
     return patient_id or f"study {study_uid}"
 
 
 def value_of(dataset: Dataset, keyword: str) -> Any:
-    """As `dataset.get`, but most values repeat from slice to slice, and are decoded only once."""
+    """Does what `dataset.get` does, but decodes a value that repeats across slices only once."""
     element = dataset.get_item(_tag(keyword), keep_deferred=True)
     if element is None:
         return None
@@ -83,7 +83,7 @@ _tag = cache(Tag)
 
 @lru_cache(maxsize=4096)
 def decoded(tag: int, vr: str | None, value: bytes) -> Any:
-    """Of a little-endian element whose text, if it is text, is ASCII."""
+    """Decodes the value of a little-endian element whose text, if it is text, is ASCII."""
     vr = dictionary_VR(tag) if vr in (None, "UN") else vr
     if vr == "UI":
         return value.decode().rstrip("\0 ")
@@ -145,7 +145,10 @@ def parse_header(file: BinaryIO) -> Header:
 
 
 def _inflated_start(file: BinaryIO) -> BinaryIO:
-    """Also counts the rest, since pydicom will later inflate it whole, however large."""
+    """Inflates the start of a deflated object.
+
+    It also counts the rest, since pydicom will later inflate it whole, however large.
+    """
     inflater, start, size = zlib.decompressobj(-zlib.MAX_WBITS), io.BytesIO(), 0
     while chunk := file.read(1 << 14):
         size += len(inflated := inflater.decompress(chunk))

@@ -16,7 +16,7 @@ from pydicom.dataelem import DataElement
 from pydicom.sr.coding import Code
 from pydicom.tag import Tag
 
-from .header import IDENTITY, dataset_of
+from .header import STUDY_TAGS, dataset_of
 
 SERIES_DESCRIPTION = "dejascan identity check"
 SERIES_NUMBER = 9900
@@ -52,7 +52,7 @@ class Content:
 
     seed: str  # the same seed gives the same UIDs, so sending twice is harmless
     revision: int
-    identity: Mapping[str, str]
+    study_tags: Mapping[str, str]
     series: Sequence[FlaggedSeries]
     texts: Sequence[tuple[str, str]]  # a name from CODES, and its text
     verified_by: tuple[str, str] | None = None  # the reviewer and the organisation
@@ -63,7 +63,7 @@ class Content:
 
 
 def write_sr(content: Content) -> bytes:
-    identity = _cleaned(content.identity)
+    study_tags = _cleaned(content.study_tags)
     root = sr.ContainerContentItem(CODES["report"], is_content_continuous=False)
     items: list[sr.ContentItem] = [
         sr.TextContentItem(CODES[name], text, _CONTAINS) for name, text in content.texts
@@ -79,9 +79,9 @@ def write_sr(content: Content) -> bytes:
     reviewer, organisation = content.verified_by or (None, None)
     with warnings.catch_warnings(action="ignore"):  # of names without a caret
         document = sr.ComprehensiveSR(
-            evidence=[_instance(identity, s, uid) for s in content.series for uid in s.sop_uids],
+            evidence=[_instance(study_tags, s, uid) for s in content.series for uid in s.sop_uids],
             content=root,
-            series_instance_uid=content.uid(identity.StudyInstanceUID),
+            series_instance_uid=content.uid(study_tags.StudyInstanceUID),
             series_number=SERIES_NUMBER,
             series_description=SERIES_DESCRIPTION,
             sop_instance_uid=content.uid(content.revision),
@@ -95,7 +95,7 @@ def write_sr(content: Content) -> bytes:
             verifying_organization=organisation,
             specific_character_set="ISO_IR 192",
         )
-    document.update(identity)
+    document.update(study_tags)
     document.CurrentRequestedProcedureEvidenceSequence = _evidence(content.series)
     if content.predecessor:
         study_uid, revision = content.predecessor
@@ -112,11 +112,11 @@ def write_sr(content: Content) -> bytes:
     return encoded.getvalue()
 
 
-def _cleaned(identity: Mapping[str, str]) -> Dataset:
+def _cleaned(study_tags: Mapping[str, str]) -> Dataset:
     """Values that DICOM forbids are left empty, except the IDs, which must match the study's."""
     dataset = Dataset()
-    for name in IDENTITY:
-        value = identity.get(name, "")
+    for name in STUDY_TAGS:
+        value = study_tags.get(name, "")
         if name.endswith("Date"):
             value = value.replace(".", "").replace("-", "")
             value = value if _is_date(value) else ""
@@ -141,8 +141,8 @@ def _is_date(value: str) -> bool:
         return False
 
 
-def _instance(identity: Dataset, series: FlaggedSeries, sop_uid: str) -> Dataset:
-    instance = Dataset(dict(identity))
+def _instance(study_tags: Dataset, series: FlaggedSeries, sop_uid: str) -> Dataset:
+    instance = Dataset(dict(study_tags))
     instance.update(dataset_of(SOPClassUID=series.sop_class, SOPInstanceUID=sop_uid))
     instance.update(
         dataset_of(StudyInstanceUID=series.study_uid, SeriesInstanceUID=series.series_uid)
@@ -151,7 +151,7 @@ def _instance(identity: Dataset, series: FlaggedSeries, sop_uid: str) -> Dataset
 
 
 def _evidence(flagged: Sequence[FlaggedSeries]) -> list[Dataset]:
-    """Every flagged instance, though the text shows only one for each series."""
+    """Lists every flagged instance, though the text shows only one for each series."""
     studies: dict[str, dict[str, dict[str, str]]] = {}
     for series in flagged:
         instances = studies.setdefault(series.study_uid, {}).setdefault(series.series_uid, {})

@@ -30,7 +30,7 @@ class Stack:
 
     @cached_property
     def affine(self) -> np.ndarray:
-        """From (column, row, slice) to RAS mm. A tilted gantry shows as shear."""
+        """The transform from (column, row, slice) to RAS mm. A tilted gantry shows as shear."""
         slices = self.volumes[0]
         first, steps = slices[0], np.diff([frame.position for frame in slices], axis=0)
         if not steps.size:
@@ -100,7 +100,10 @@ def build_stacks(instances: Iterable[list[Frame]], modality: str) -> list[Stack]
 
 
 def _versions(instances: Iterable[list[Frame]]) -> Iterator[list[Frame]]:
-    """A repeated instance counts once. One UID on other pixels gives another version."""
+    """Yields the series' frames, once for each version of it.
+
+    A repeated instance counts once. One UID on other pixels gives another version.
+    """
     by_uid: dict[Hashable, dict[int, list[Frame]]] = defaultdict(dict)
     for frames in instances:
         # With the place in the key, a series whose slices were all given one UID stays whole.
@@ -134,7 +137,10 @@ def _planes(frames: list[Frame]) -> list[list[Frame]]:
 
 
 def _volumes(frames: list[Frame], modality: str) -> Iterator[list[list[Frame]]]:
-    """Frames that share places make a time series, or for CT a scan for each phase."""
+    """Sorts parallel frames into volumes.
+
+    Frames that share places make a time series, or for CT a scan for each phase.
+    """
     normal = frames[0].normal
     passes = _grouped(frames, lambda frame: frame.acquisition)
     if modality == "CT" and 1 < len(passes) <= MAX_PHASES and _overlapping(passes, normal):
@@ -155,7 +161,10 @@ def _volumes(frames: list[Frame], modality: str) -> Iterator[list[list[Frame]]]:
 
 
 def _overlapping(passes: list[list[Frame]], normal: np.ndarray) -> bool:
-    """Phases cover the same stretch of the body; the steps of a sequential scan do not."""
+    """Whether the passes are phases of a CT.
+
+    Phases cover the same stretch of the body; the steps of a sequential scan do not.
+    """
     depths = [[frame.position @ normal for frame in one_pass] for one_pass in passes]
     spans = sorted((min(d), max(d)) for d in depths)
     return any(

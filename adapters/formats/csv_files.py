@@ -84,13 +84,13 @@ def _column(cell: str) -> str:
 
 
 def _plain(cell: str) -> str:
-    """Without spaces around it, or the apostrophe that `write_table` puts before formulas."""
+    """Strips spaces, and the apostrophe that `write_table` puts before formulas."""
     cell = cell.replace("\0", "").strip()
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Writes a CSV file. Text that a spreadsheet would run gets a leading apostrophe."""
     content = io.StringIO()
     writer = csv.writer(content)
     writer.writerow(columns)

@@ -39,7 +39,7 @@ class Patterns:
 
 
 def _matches(relative: str, patterns: Sequence[str]) -> bool:
-    """A pattern may match the whole path or any run of its parts."""
+    """Whether a pattern matches the whole path or any run of its parts."""
     return any(fnmatchcase(f"/{relative}/", f"*/{pattern.strip('/')}/*") for pattern in patterns)
 
 
@@ -86,13 +86,13 @@ def walk(root: Path, avoid: Path) -> Iterator[Folder]:
 
 
 def bids_entity(path: str, name: str) -> str:
-    """Such as `sub-01`; the one nearest the file counts."""
+    """Finds an entity such as `sub-01` in the path. The one nearest the file counts."""
     labels = re.findall(_ENTITY.format(name), path)
     return f"{name}-{labels[-1]}" if labels else ""
 
 
 def without_contrast(stem: str) -> str:
-    """`p1/t1`, `T2/p1` and `p1_flair` all give `p1`."""
+    """Removes contrast names from a path: `p1/t1`, `T2/p1` and `p1_flair` all give `p1`."""
     parts = (_CONTRAST_WORDS.sub("", part) for part in stem.split("/"))
     return "/".join(filter(None, parts)) or stem
 

@@ -1,7 +1,7 @@
 """NIfTI files and their JSON sidecars."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -53,13 +53,14 @@ def sidecar_path(path: Path) -> Path:
     return path.with_name(stem_of(path.name) + ".json")
 
 
-def read_nifti(path: Path) -> Volume:
+def read_nifti(path: Path, modality: str = "") -> Volume:
     try:
         image = nib.load(path)
         if not isinstance(image, nib.Nifti1Image):
             raise SkippedError("not a volume: a surface or a matrix")
         proxy = cast(ArrayProxy, image.dataobj)
-        return canonical(_stored(path, proxy), image.affine, proxy.slope, proxy.inter)
+        volume = canonical(_stored(path, proxy), image.affine, proxy.slope, proxy.inter)
+        return replace(volume, modality=modality)
     except _BROKEN as error:
         raise UnreadableError(f"damaged, or not NIfTI: {error}") from error
     except OSError as error:

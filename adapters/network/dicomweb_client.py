@@ -105,7 +105,7 @@ def _value(row: dict, name: str) -> str:
 
 @contextmanager
 def _failures() -> Iterator[None]:
-    """The library's own messages hold URLs, and those may hold IDs."""
+    """Turns the library's errors into `PacsError`, since its own quote URLs that hold IDs."""
     try:
         yield
     except requests.HTTPError as error:

@@ -111,7 +111,7 @@ class DimsePacs:
                 self.ae_title,
                 max_pdu=1 << 20,
                 evt_handlers=[
-                    (evt.EVT_CONN_OPEN, no_delay),
+                    (evt.EVT_CONN_OPEN, prepare_requestor),
                     (evt.EVT_DATA_RECV, lambda event: acknowledge_at_once(_socket(event))),
                     *(handlers or []),
                 ],
@@ -151,8 +151,16 @@ def _check(status: pydicom.Dataset) -> None:
         raise PacsError(f"it answered with status 0x{status.Status:04X}")
 
 
-def no_delay(event: Event) -> None:
+def prepare_requestor(event: Event) -> None:
+    """Turns Nagle's algorithm off, and keeps pynetdicom from losing replies.
+
+    Its background thread polls for requests, and on a busy machine can take and discard the reply
+    that a `send_*` call waits for. A requestor gets no requests but inside those calls.
+    """
     _socket(event).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    provider: Any = event.assoc.dimse
+    take = provider.get_msg
+    provider.get_msg = lambda block=False: take(block=True) if block else (None, None)
 
 
 def _socket(event: Event) -> socket.socket:

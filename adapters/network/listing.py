@@ -76,7 +76,7 @@ class StudyListing:
             self._unsplittable = True
 
     def _ask_all(self, parts: Iterable[Row], *, by_id: bool) -> bool:
-        """False if they found nothing, as when the server cannot match in that way."""
+        """Runs the queries. Returns False if they found nothing, as when none is supported."""
         found = False
         for part in parts:
             found |= bool(rows := self._ask(part))

@@ -23,4 +23,7 @@ class Pacs(Protocol):
     def find(self, level: Level, query: Query) -> list[dict[str, str]]: ...
 
     def retrieve(self, series: Query, receive: Callable[[bytes], None], seconds: float) -> None:
-        """`series` gives the Study and Series UIDs, and PatientID where those are not enough."""
+        """Fetches a series, and hands each instance to `receive`.
+
+        `series` gives the Study and Series UIDs, and PatientID where those are not enough.
+        """

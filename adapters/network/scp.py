@@ -163,7 +163,10 @@ def _reject(connection: socket.socket, cause: tuple[int, int, int], whom: str) -
 
 
 def acknowledge_at_once(connection: socket.socket) -> None:
-    """Else a peer that uses Nagle's algorithm, as DCMTK does, waits 40 ms for each instance."""
+    """Turns delayed acknowledgement off.
+
+    Otherwise a peer that uses Nagle's algorithm, as DCMTK does, waits 40 ms for each instance.
+    """
     if hasattr(socket, "TCP_QUICKACK"):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 

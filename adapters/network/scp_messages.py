@@ -54,7 +54,7 @@ class Request:
         return b"".join([start, meta, *self.data])
 
     def response(self, status: int) -> bytes:
-        """One P-DATA-TF PDU."""
+        """Encodes the reply as one P-DATA-TF PDU."""
         values = {
             0x0002: self.command.get(0x0002),
             0x0100: struct.pack("<H", self.field | 0x8000),
@@ -70,7 +70,7 @@ class Request:
 
 
 def read_pdu(stream: BinaryIO) -> tuple[int, bytes]:
-    """Its type, and what follows its six bytes of header."""
+    """Reads one PDU. Returns its type, and what follows its six bytes of header."""
     header = stream.read(6)
     length = int.from_bytes(header[2:])
     if length > MAX_PDU_BYTES:
@@ -82,7 +82,7 @@ def read_pdu(stream: BinaryIO) -> tuple[int, bytes]:
 
 
 def requests(stream: BinaryIO) -> Iterator[Request]:
-    """Each whole request, until the peer asks for release."""
+    """Yields each whole request, until the peer asks for release."""
     command: dict[int, bytes] | None = None
     fragments: list[memoryview] = []
     size = 0

@@ -12,31 +12,31 @@ NEIGHBOURS = 30  # as in 3D SIFT-Rank
 # Squared distances between rank vectors, which are about 43,700 apart by chance.
 NEAREST_FLOOR, FARTHEST_MATCH = 1500, 6000
 MIN_JACCARD = 0.004
-SCANS_A_CELL = 2  # about 350 descriptors
-CELLS_SEARCHED = 6
-SAMPLED_A_CELL = 12
-EXHAUSTIVE_CELLS = 2000  # above this many, the nearest cells are found by a graph
+SCANS_A_LIST = 2  # about 350 descriptors
+LISTS_SEARCHED = 6
+SAMPLED_A_LIST = 12
+EXHAUSTIVE_LISTS = 2000  # above this many, the nearest lists are found by a graph
 
 
 class KeypointIndex:
-    def __init__(self, centres: bytes) -> None:
-        points = _rows([centres])
-        self._cells = _cell_finder(len(points))
-        self._cells.add(points)
+    def __init__(self, centroids: bytes) -> None:
+        points = _rows([centroids])
+        self._quantizer = _quantizer(len(points))
+        self._quantizer.add(points)
         as_bytes = faiss.ScalarQuantizer.QT_8bit_direct
         self._index = faiss.IndexIVFScalarQuantizer(
-            self._cells, DESCRIPTOR_SIZE, len(points), as_bytes, faiss.METRIC_L2, False
+            self._quantizer, DESCRIPTOR_SIZE, len(points), as_bytes, faiss.METRIC_L2, False
         )
-        self._index.is_trained, self._index.nprobe = True, CELLS_SEARCHED
+        self._index.is_trained, self._index.nprobe = True, LISTS_SEARCHED
         self._counts = np.zeros(0, np.int32)  # of keypoints, by ID
 
-    def cells(self, descriptors: Sequence[bytes]) -> list[bytes]:
-        """Where each scan's descriptors belong. Finding that is most of the cost of adding them."""
-        nearest = self._cells.search(_rows(descriptors), 1)[1].astype("<i4")
-        return [cells.tobytes() for cells in _by_scan(nearest, descriptors)]
+    def assign(self, descriptors: Sequence[bytes]) -> list[bytes]:
+        """Finds each descriptor's inverted list, which is most of the cost of adding it."""
+        nearest = self._quantizer.search(_rows(descriptors), 1)[1].astype("<i4")
+        return [lists.tobytes() for lists in _by_scan(nearest, descriptors)]
 
-    def add(self, descriptors: Sequence[bytes], cells: Sequence[bytes], ids: np.ndarray) -> None:
-        counts, places = _counts(descriptors), np.frombuffer(b"".join(cells), "<i4")
+    def add(self, descriptors: Sequence[bytes], lists: Sequence[bytes], ids: np.ndarray) -> None:
+        counts, places = _counts(descriptors), np.frombuffer(b"".join(lists), "<i4")
         owners = ids.repeat(counts)  # needs a name here, as FAISS keeps only a pointer to it
         add_preassigned(self._index, _rows(descriptors), places.astype(np.int64), owners)
         self._counts = np.pad(self._counts, (0, max(ids.max(initial=0) + 1 - len(self._counts), 0)))
@@ -70,21 +70,21 @@ class KeypointIndex:
         return ids[jaccard >= MIN_JACCARD], jaccard[jaccard >= MIN_JACCARD]
 
 
-def keypoint_centres(sample: Sequence[bytes], total: int) -> bytes:
-    """By k-means on a sample, for an index of `total` scans."""
+def keypoint_centroids(sample: Sequence[bytes], total: int) -> bytes:
+    """Fits centroids by k-means on a sample, for an index of `total` scans."""
     points = _rows(sample)
-    cells = min(total // SCANS_A_CELL, len(points) // SAMPLED_A_CELL)
-    if cells <= CELLS_SEARCHED:
+    lists = min(total // SCANS_A_LIST, len(points) // SAMPLED_A_LIST)
+    if lists <= LISTS_SEARCHED:
         return bytes(DESCRIPTOR_SIZE)
-    means = faiss.Clustering(DESCRIPTOR_SIZE, cells)
-    means.niter, means.min_points_per_centroid, means.max_points_per_centroid = 3, 1, SAMPLED_A_CELL
-    means.train(points, _cell_finder(cells))
-    centres = faiss.vector_to_array(means.centroids).round().astype(np.uint8)
-    return np.unique(centres.reshape(-1, DESCRIPTOR_SIZE), axis=0).tobytes()
+    means = faiss.Clustering(DESCRIPTOR_SIZE, lists)
+    means.niter, means.min_points_per_centroid, means.max_points_per_centroid = 3, 1, SAMPLED_A_LIST
+    means.train(points, _quantizer(lists))
+    centroids = faiss.vector_to_array(means.centroids).round().astype(np.uint8)
+    return np.unique(centroids.reshape(-1, DESCRIPTOR_SIZE), axis=0).tobytes()
 
 
-def _cell_finder(cells: int) -> faiss.Index:
-    many = cells > EXHAUSTIVE_CELLS
+def _quantizer(lists: int) -> faiss.Index:
+    many = lists > EXHAUSTIVE_LISTS
     return faiss.IndexHNSWFlat(DESCRIPTOR_SIZE, 16) if many else faiss.IndexFlatL2(DESCRIPTOR_SIZE)
 
 

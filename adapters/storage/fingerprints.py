@@ -1,30 +1,30 @@
-"""Previews and features on disk, under the key of the voxels that they were made from.
+"""Previews and fingerprints on disk, under the key of the voxels that they were made from.
 
 Each file is gzip, for its checksum, of a line of JSON with each array's name, type and shape, and
 then their bytes. Every stranger that is dismissed costs two loads, and an `.npz` takes ten times as
-long to load.
+long to load. Slashes in a name give its place in nested dictionaries.
 """
 
 import itertools
 import json
 import math
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from isal import igzip
 
-from dejascan.models.fingerprint import Features, Head, Keypoints, Preview
-from dejascan.models.types import Contrast
+from dejascan.models.fingerprint import Features, Fingerprint, Keypoints, Preview, Signature
+from dejascan.models.types import Units
 
 from ..errors import UnreadableError
 from ..files import BROKEN_GZIP, durable
 
 _GZIP = 16 + zlib.MAX_WBITS
-_HALVED = {"frames", "bare_frames", "fine_embedding"}  # three digits are enough for these
+_KEYPOINTS = ("keypoints", "headerless_keypoints")
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class FingerprintStore:
     folder: Path
 
     def save_preview(self, key: str, preview: Preview) -> None:
-        """As differences along two axes, which wrap around, and save a third of a 1 mm head's."""
+        """Saves differences along two axes, which wrap around and take a third less space."""
         steps = preview.voxels
         for axis in (0, 1):
             steps = np.diff(steps, axis=axis, prepend=np.uint8(0))
@@ -43,7 +43,7 @@ class FingerprintStore:
         for planes in (preview.voxels, preview.voxels.swapaxes(0, 1)):
             for before, plane in itertools.pairwise(planes):  # np.cumsum is far slower
                 plane += before
-        return preview
+        return replace(preview, units=Units(preview.units))
 
     def has_preview(self, key: str) -> bool:
         try:
@@ -51,26 +51,23 @@ class FingerprintStore:
         except UnreadableError:
             return False
 
-    def save_features(self, key: str, features: Features) -> None:
-        arrays: dict = {"spacing": features.spacing, "anatomy": features.anatomy}
-        arrays["thumbnail"] = features.thumbnail
-        for prefix, keypoints in (("", features.keypoints), ("bare_", features.bare_keypoints)):
-            arrays |= {prefix + name: array for name, array in vars(keypoints).items()}
-        arrays |= vars(features.head) if features.head else {}
-        self._save(key, "features", arrays, level=0)
+    def save_fingerprint(self, key: str, fingerprint: Fingerprint) -> None:
+        parts = {**vars(fingerprint), "features": asdict(fingerprint.features)}
+        parts["signatures"] = {name: vars(own) for name, own in fingerprint.signatures.items()}
+        for name in _KEYPOINTS:  # three digits are enough for their frames
+            parts["features"][name]["frames"] = parts["features"][name]["frames"].astype("f2")
+        self._save(key, "features", parts, level=0)
 
-    def features(self, key: str) -> Features:
-        found, head = self._load(key, "features"), None
-        if "fit" in found:
-            head = Head(**{field.name: found[field.name] for field in fields(Head)})
-            head = replace(head, contrast=Contrast(head.contrast))
-        keypoints, bare = (
-            Keypoints(*(found[prefix + field.name] for field in fields(Keypoints)))
-            for prefix in ("", "bare_")
-        )
-        return Features(
-            found["spacing"], head, keypoints, bare, found["anatomy"], found["thumbnail"]
-        )
+    def fingerprint(self, key: str) -> Fingerprint:
+        parts = self._load(key, "features")
+        if "versions" not in parts:
+            raise UnreadableError("a fingerprint file waits to be made again after an upgrade")
+        features = parts["features"]
+        for name in _KEYPOINTS:
+            frames = features[name]["frames"].astype(np.float32)
+            features[name] = Keypoints(**features[name] | {"frames": frames})
+        signatures = {name: Signature(**own) for name, own in parts.get("signatures", {}).items()}
+        return Fingerprint(Features(**features), signatures, parts["anatomy"], parts["versions"])
 
     def delete(self, key: str) -> None:
         for part in ("preview", "features"):
@@ -80,7 +77,7 @@ class FingerprintStore:
         return self.folder / f"{key[:2]}/{key}.{part}.gz"
 
     def _save(self, key: str, part: str, values: dict, *, level: int) -> None:
-        arrays = {n: np.asarray(v, np.float16 if n in _HALVED else None) for n, v in values.items()}
+        arrays = dict(_flattened(values))
         layout = json.dumps([(name, a.dtype.str, a.shape) for name, a in arrays.items()])
         content = b"".join(
             [layout.encode(), b"\n", *(array.tobytes() for array in arrays.values())]
@@ -95,17 +92,28 @@ class FingerprintStore:
             layout, _, content = igzip.decompress(self.path(key, part).read_bytes()).partition(
                 b"\n"
             )
-            return dict(_fields(json.loads(layout), content))
+            return _nested(json.loads(layout), content)
         except (FileNotFoundError, ValueError, *BROKEN_GZIP) as error:
             raise UnreadableError("a fingerprint file is missing or damaged") from error
 
 
-def _fields(layout: list, content: bytes) -> Iterator[tuple[str, Any]]:
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}/")
+        elif value is not None:
+            yield prefix + name, np.asarray(value)
+
+
+def _nested(layout: list, content: bytes) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     start = 0
-    for name, kind, shape in layout:
+    for path, kind, shape in layout:
         stored = np.frombuffer(content, kind, math.prod(shape), start).reshape(shape)
         start += stored.nbytes
-        yield (
-            name,
-            np.array(stored, np.float32 if name in _HALVED else None) if shape else stored.item(),
-        )
+        *parents, name = path.split("/")
+        home = values
+        for parent in parents:
+            home = home.setdefault(parent, {})
+        home[name] = stored.copy() if shape else stored.item()
+    return values

@@ -36,8 +36,8 @@ class Series:
 
     @property
     def key(self) -> str:
-        identity = json.dumps([self.dataset, self.subject, self.study_uid, self.series_uid])
-        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+        names = json.dumps([self.dataset, self.subject, self.study_uid, self.series_uid])
+        return hashlib.sha256(names.encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Spool:
     folder: Path
 
     def store(self, series: Series, instance: bytes) -> None:
-        """The instance is on disk for good only after `settle`."""
+        """Writes the instance. It is on disk for good only after `settle`."""
         key, name = series.key, hashlib.sha256(instance).hexdigest()[:32]
         path = Path(f"{self.folder}/incoming/{key}/{name}.dcm")
         with self.lock(key, fcntl.LOCK_SH):
@@ -86,12 +86,12 @@ class Spool:
                     shutil.rmtree(incoming)  # with writes that a crash cut short, unacknowledged
 
     def files(self, series_folder: Path) -> list[Path]:
-        """Oldest first."""
+        """Lists the instances of a series that were handed over, oldest first."""
         return sorted(series_folder.glob("*.dcm"), key=lambda f: (f.stat().st_mtime_ns, f.name))
 
     @contextmanager
     def lock(self, key: str, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-        """Shared among those who write to a series, and exclusive while its files move or go."""
+        """Locks a series: shared among its writers, and exclusive while its files move or go."""
         make_folder(self._locks)
         descriptor = os.open(f"{self._locks}/{key[:2]}", os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -105,7 +105,7 @@ class Spool:
         return self.folder / "locks"
 
     def claim(self, series_uid: str) -> FileLock:
-        """Held by a sweep while it fetches the series, however long the PACS pauses."""
+        """The lock that a sweep holds while it fetches the series, however long that takes."""
         return FileLock(
             self.folder / "claims" / hashlib.sha256(series_uid.encode()).hexdigest()[:2]
         )
@@ -122,7 +122,7 @@ class Spool:
         return sorted(path.parent for path in self.folder.glob("series/*/*/about.json"))
 
     def idle_seconds(self, key: str) -> float:
-        """Since the series was last handed over; less than none while more is coming in."""
+        """The time since the series was last handed over, or -1 while more is coming in."""
         if (self.folder / "incoming" / key).exists():
             return -1
         return time.time() - self.series_folder(key).stat().st_mtime

@@ -7,13 +7,13 @@ from ..imaging.grid import VOXEL_BLUR, Grid
 from ..imaging.preview import AIR
 
 # Each is taken at the flattest quarter of the foreground.
-MIN_STRUCTURE = 0.007  # in tones; real scans of the train split have 0.015 or more
+MIN_STRUCTURE = 0.007  # in intensity; real scans of the train split have 0.015 or more
 MIN_STRUCTURE_TO_NOISE = 0.36  # white noise gives 0.22, and those scans 0.52 or more
 MAX_EQUAL_NEIGHBOURS = 0.6
 
 
 def looks_like_label_map(image: Grid) -> bool:
-    """As masks and label maps do, also those in the shape of a head."""
+    """Whether most foreground voxels equal their neighbour, as in masks and label maps."""
     foreground = image.values[:-1] > AIR
     equal = (image.values[:-1] == image.values[1:]) & foreground
     return bool(equal.sum() >= MAX_EQUAL_NEIGHBOURS * foreground.sum())

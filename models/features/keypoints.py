@@ -17,7 +17,7 @@ MAX_VOXELS = 900_000  # a scan starts at the finest octave that fits: 3 mm for a
 SCALES = 3  # an octave
 FIRST_SIGMA = 1.6 / FINEST_STEP_MM  # in steps
 MAX_KEYPOINTS = (400, 150, 50)  # by octave
-MIN_CONTRAST = 0.004  # in tones from 0 to 1
+MIN_CONTRAST = 0.004  # in intensities from 0 to 1
 # 27 det / trace³ of the gradients' moments: 1 for a blob, 0 for an edge. Those between the two
 # only fill up an octave, as in a limb, which has few blobs.
 ROUND, MIN_ROUNDNESS = 0.12, 0.012
@@ -36,7 +36,7 @@ NO_KEYPOINTS = Keypoints(
 
 
 def find_keypoints(images: Sequence[Grid]) -> list[Keypoints]:
-    """Ordered so that any first part holds the strongest of every octave."""
+    """Finds each image's keypoints, ordered so that any first part has the best of each octave."""
     return in_batches(_in_batch, images, _octave_steps)
 
 
@@ -50,9 +50,9 @@ def _octave_steps(image: Grid) -> tuple[float, ...]:
 
 def _in_batch(batch: Grid) -> list[Keypoints]:
     octaves, order = [], []
-    for step, most in zip(_octave_steps(batch.unbatched()[0]), MAX_KEYPOINTS, strict=False):
-        octaves.append(_in_octave(batch, step, most))
-        order.append(np.arange(octaves[-1][0].shape[1]) / most)
+    for step, limit in zip(_octave_steps(batch.unbatched()[0]), MAX_KEYPOINTS, strict=False):
+        octaves.append(_in_octave(batch, step, limit))
+        order.append(np.arange(octaves[-1][0].shape[1]) / limit)
     if not octaves:
         return [NO_KEYPOINTS] * len(batch.values)
     ranking = np.argsort(np.concatenate(order), kind="stable")
@@ -60,7 +60,7 @@ def _in_batch(batch: Grid) -> list[Keypoints]:
     return [Keypoints(*(part[n, own] for part in parts)) for n, own in enumerate(kept)]
 
 
-def _in_octave(batch: Grid, step: float, most: int) -> tuple[Tensor, ...]:
+def _in_octave(batch: Grid, step: float, limit: int) -> tuple[Tensor, ...]:
     """(n, m, ...): which places hold a keypoint, and then the fields of `Keypoints`."""
     sigmas = FIRST_SIGMA * step * 2 ** (np.arange(-1, SCALES + 2) / SCALES)
     blurs = [batch.at_resolution(step, sigmas[0])]
@@ -68,7 +68,7 @@ def _in_octave(batch: Grid, step: float, most: int) -> tuple[Tensor, ...]:
     differences = blurs[0].values.new_empty((SCALES + 2, *blurs[0].values.shape))
     for level, (finer, coarser) in enumerate(itertools.pairwise(blurs)):
         torch.sub(finer.values, coarser.values, out=differences[level]).abs_()
-    found, places = _peaks(differences, batch.tensor(blurs[0].shape), 2 * most)
+    found, places = _peaks(differences, batch.tensor(blurs[0].shape), 2 * limit)
     positions = blurs[0].position(places[..., 1:])
     scales = float(sigmas[0]) * 2 ** (places[..., 0] / SCALES)
 
@@ -77,12 +77,12 @@ def _in_octave(batch: Grid, step: float, most: int) -> tuple[Tensor, ...]:
     reach = positions.abs() + 1.5 * scales[..., None]
     found &= (roundness > MIN_ROUNDNESS) & (reach < batch.tensor(batch.extent / 2)[:, None]).all(-1)
     ranking = torch.where(found, (roundness < ROUND).int(), 2).argsort(stable=True)
-    kept = torch.arange(len(found), device=found.device)[:, None], ranking[:, :most]
+    kept = torch.arange(len(found), device=found.device)[:, None], ranking[:, :limit]
     positions, scales, frames = positions[kept], scales[kept], frames[kept]
     return found[kept], positions, scales, frames, _descriptors(source, positions, scales, frames)
 
 
-def _peaks(response: Tensor, shapes: Tensor, most: int) -> tuple[Tensor, Tensor]:
+def _peaks(response: Tensor, shapes: Tensor, limit: int) -> tuple[Tensor, Tensor]:
     """From (level, n, x, y, z), each volume's strongest maxima over space and scale.
 
     Gives (n, m) whether there is one, and (n, m, 4) its fractional level, x, y and z.
@@ -107,7 +107,7 @@ def _peaks(response: Tensor, shapes: Tensor, most: int) -> tuple[Tensor, Tensor]
     before, peak, after = flat[index - strides], flat[index], flat[index + strides]
     refined = places[peaks] + (after - before) / (2 * (2 * peak - before - after)).clamp(min=1e-9)
     counts = owners[peaks].bincount(minlength=len(shapes))[:, None]
-    ranks = torch.arange(max(min(int(counts.max()), most), 1), device=response.device)
+    ranks = torch.arange(max(min(int(counts.max()), limit), 1), device=response.device)
     rows = torch.where(ranks < counts, counts.cumsum(0) - counts + ranks, len(peaks))
     return ranks < counts, torch.cat([refined, refined.new_ones(1, 4)])[rows]
 

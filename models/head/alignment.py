@@ -11,11 +11,11 @@ from torch import Tensor
 
 from ..imaging.batching import in_batches
 from ..imaging.grid import Grid, apply_affine
+from ..imaging.preview import FLAT
 from ..imaging.registration import refine
 from .template import Template
 
 COARSE_MM = 8.0
-FLAT = 0.02  # the spread of tones below which there is only noise
 # Nodding varies most between scans. Each pose is within reach of refinement from its neighbours.
 PITCHES = (-36, -24, -12, 0, 12, 24, 36)
 YAWS = (-14, 0, 14)
@@ -41,7 +41,7 @@ def medium_detail(image: Grid) -> Grid:
 
 
 def align(images: Sequence[Grid], template: Template) -> list[Alignment]:
-    """The best placing of the template's brain in each. Whether it is a head, `fit` tells."""
+    """Places the template's brain in each image. The `fit` tells whether it is a head."""
     return in_batches(partial(_aligned, template), images)
 
 
@@ -65,7 +65,10 @@ def _plausible(transforms: Tensor) -> Tensor:
 
 
 def _best(transforms: Tensor, fits: Tensor, batch: Grid, template: Template, count: int) -> Tensor:
-    """A good fit of a small corner is chance, so fits count by the root of their cover."""
+    """Picks the `count` best transforms.
+
+    A good fit of a small corner is chance, so fits count by the root of their cover.
+    """
     cover = batch.contains(apply_affine(template.coarse_target.points, transforms)).float().mean(-1)
     best = (fits * cover.sqrt() * _plausible(transforms)).topk(count).indices
     return transforms.take_along_dim(best[..., None, None], 1)

@@ -41,6 +41,6 @@ def embed(pattern: Tensor, size: int) -> Tensor:
 
 @cache
 def _signs(count: int, device: torch.device) -> Tensor:
-    """From SHAKE-128, since no library promises the same random numbers in its next release."""
+    """Draws signs from SHAKE-128, as no library promises the same random numbers for ever."""
     stream = bytearray(hashlib.shake_128(b"dejascan").digest(2 * count))
     return (torch.frombuffer(stream, dtype=torch.uint8) % 2 * 2.0 - 1).view(2, count).to(device)

@@ -66,7 +66,7 @@ class Encoder(nn.Module):
         )[0]
 
     def save(self, file: BinaryIO, least_cosine: float) -> None:
-        """As plain arrays, so that loading runs no pickle."""
+        """Saves the weights as plain arrays, so that loading runs no pickle."""
         weights: dict = {name: value.cpu().numpy() for name, value in self.state_dict().items()}
         np.savez(file, shape=json.dumps(asdict(self.shape)), least_cosine=least_cosine, **weights)
 

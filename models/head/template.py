@@ -1,4 +1,4 @@
-"""The average head that scans are aligned to. `fit_template.py` makes it."""
+"""The average head that scans are aligned to. `training/template.py` makes it."""
 
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
@@ -22,7 +22,7 @@ class Template:
     """For one contrast: left-right symmetric means, all on one grid in MNI152 space."""
 
     brain: Grid  # 1 inside the brain
-    head: Grid  # tone, over whole T1 heads
+    head: Grid  # intensity, over whole T1 heads
     coarse: Grid  # local contrast at 8 mm
     medium: Grid  # at 4 mm
     fine: Grid  # at 2 mm, of T1 scans

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from ..imaging.batching import in_batches
 from ..imaging.grid import Grid
+from ..imaging.preview import FLAT
 from ..types import Contrast
-from .alignment import FLAT
 
 SHIPPED = Path(__file__).parents[1] / "assets" / "translators.npz"
 WIDTH = 12
@@ -44,7 +44,7 @@ def as_t1(images: Sequence[Grid], contrast: Contrast) -> list[Grid]:
     """The fine detail that a T1 of each head would show."""
     if contrast is Contrast.T1:
         return in_batches(lambda batch: fine_detail(batch).unbatched(), images)
-    return [translate(_shipped(contrast, str(image.values.device)), image) for image in images]
+    return [translate(shipped_translator(contrast, image.device), image) for image in images]
 
 
 def translate(network: nn.Module, image: Grid) -> Grid:
@@ -64,7 +64,7 @@ def save_translators(networks: dict[Contrast, nn.Module], path: Path) -> None:
 
 
 @cache
-def _shipped(contrast: Contrast, device: str) -> nn.Module:
+def shipped_translator(contrast: Contrast, device: str) -> nn.Module:
     network = translator()
     with np.load(SHIPPED) as stored:
         network.load_state_dict(

@@ -49,6 +49,10 @@ class Grid:
     def spacing(self) -> np.ndarray:
         return self.extent / self.shape
 
+    @property
+    def device(self) -> str:
+        return str(self.values.device)
+
     def tensor(self, array: ArrayLike) -> Tensor:
         """The array as float32 on this grid's device."""
         return torch.as_tensor(np.array(array, np.float32), device=self.values.device)

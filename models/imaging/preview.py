@@ -3,17 +3,18 @@
 import numpy as np
 import torch
 
-from ..fingerprint import Preview
+from ..fingerprint import PREVIEW_VERSION, Preview
 from ..volume import Volume, evenly_sampled, unpadded
 from .grid import VOXEL_BLUR, Grid
 
 MAX_VOXELS = 1_500_000  # a 1 mm head at 2 mm, and under 1 MB compressed
-AIR = 0.15  # the tone up to which a voxel is background
+AIR = 0.15  # the intensity up to which a voxel is background
+FLAT = 0.02  # the spread of intensities below which there is only noise
 CURVE_STEPS = 4096
 
 
 def make_preview(volume: Volume) -> Preview:
-    """Trims padding, shrinks the finest axes until the volume fits, then applies the tone curve."""
+    """Trims padding, shrinks the finest axes until the volume fits, and normalises it."""
     voxels = volume.first[unpadded(volume.first)]
     extent = volume.spacing * voxels.shape
     step = volume.spacing
@@ -22,32 +23,44 @@ def make_preview(volume: Volume) -> Preview:
     # Volumes are stored with x fastest, so the transpose is contiguous.
     grid = Grid(torch.from_numpy(np.ascontiguousarray(voxels.T)), extent[::-1])
     small = grid.at_resolution(step[::-1], VOXEL_BLUR * step[::-1]).values.numpy().T
-    return Preview(np.ascontiguousarray(normalise_intensity(small)), extent, np.array(voxels.shape))
+    normalised, levels = normalise_intensity(small)
+    return Preview(
+        np.ascontiguousarray(normalised),
+        extent,
+        np.array(voxels.shape),
+        levels,
+        volume.units,
+        volume.modality,
+        PREVIEW_VERSION,
+    )
 
 
 def as_grid(preview: Preview, device: str) -> Grid:
-    """The preview with tones from 0 to 1."""
+    """The preview with intensities from 0 to 1."""
     return Grid(torch.tensor(preview.voxels, device=device).float().div_(255), preview.extent)
 
 
-def normalise_intensity(values: np.ndarray) -> np.ndarray:
+def normalise_intensity(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Spends the 8 bits on tissue, by equalising the foreground's histogram part of the way.
 
     Bright fat and bone then no longer drown soft tissue, and copies that were windowed or given
-    another contrast curve come out nearly alike.
+    another contrast curve come out nearly alike. Also returns the value that each byte stands for.
     """
     sample = evenly_sampled(values, 1 << 15)
     low, high = np.percentile(sample, [0.5, 99.8])
     if high <= low:
         low, high = values.min(), values.max()
     if high <= low:
-        return np.zeros(values.shape, np.uint8)
+        return np.zeros(values.shape, np.uint8), np.full(256, float(low))
     unit = (sample - low) / (high - low)
     air = 0.2 * np.median(np.append(unit[unit > 0.05], 1))
     knots = np.quantile(np.append(unit[unit > air].clip(max=1), [air, 1]), np.linspace(0, 1, 9))
     levels = np.linspace(0, 1, CURVE_STEPS)
     equalised = np.interp(levels, [0, *knots], [0, *np.linspace(AIR, 1, 9)])
     linear = np.interp(levels, [0, air, 1], [0, AIR, 1])
-    curve = np.round(255 * (0.6 * equalised + 0.4 * linear)).astype(np.uint8)
+    curve = 255 * (0.6 * equalised + 0.4 * linear)
     steps = (values - np.float32(low)) * np.float32((CURVE_STEPS - 1) / (high - low))
-    return curve[steps.clip(0, CURVE_STEPS - 1, out=steps).astype(np.uint16)]
+    normalised = curve.round().astype(np.uint8)[
+        steps.clip(0, CURVE_STEPS - 1, out=steps).astype(np.uint16)
+    ]
+    return normalised, low + (high - low) * np.interp(range(256), curve, levels)

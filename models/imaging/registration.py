@@ -36,11 +36,11 @@ class Target:
         )
 
 
-def scattered(image: Grid, mask: Tensor, most: int) -> Tensor:
-    """The coordinates of at most `most` voxels of the mask, the same on every run and device."""
+def scattered(image: Grid, mask: Tensor, limit: int) -> Tensor:
+    """The coordinates of at most `limit` voxels of the mask, the same on every run and device."""
     indices = mask.nonzero()
-    if len(indices) > most:
-        fractions = torch.arange(most, dtype=torch.float64) * 0.6180339887498949 % 1
+    if len(indices) > limit:
+        fractions = torch.arange(limit, dtype=torch.float64) * 0.6180339887498949 % 1
         indices = indices[(fractions.sort().values * len(indices)).long().to(mask.device)]
     return image.position(indices)
 
@@ -51,7 +51,7 @@ def correlation(a: Tensor, b: Tensor) -> Tensor:
 
 
 def block_correlations(points: Tensor, wanted: Tensor, seen: Tensor) -> Tensor:
-    """(..., 27): in equally full blocks of the points.
+    """Correlates the values in 27 equally full blocks of the points, giving (..., 27).
 
     What two strangers share, such as a scanner table, a skull or wide ventricles, fills few blocks.
     """

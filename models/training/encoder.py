@@ -36,7 +36,7 @@ PRESETS = {
 
 
 def contrastive_loss(embeddings: Tensor, labels: Tensor) -> Tensor:
-    """Khosla et al. (2020), with the mean over positives outside the logarithm."""
+    """The supervised contrastive loss of Khosla et al. (2020), averaged outside the logarithm."""
     others = ~torch.eye(len(labels), dtype=torch.bool, device=labels.device)
     logits = (embeddings @ embeddings.T / TEMPERATURE).masked_fill(~others, -1e4)
     positive = (labels[:, None] == labels) & others
@@ -102,7 +102,7 @@ def _views(subject: Subject, box: Grid, rng: np.random.Generator) -> list[Tensor
 
 
 def _augmented(scan: Aligned, box: Grid, rng: np.random.Generator) -> Tensor:
-    """A slightly other alignment, slice thickness, contrast curve, shading and noise."""
+    """Draws a view with another alignment, slice thickness, contrast curve, shading and noise."""
     image, transform = scan
     jitter = np.eye(4)
     jitter[:3, :3] = Rotation.from_rotvec(rng.normal(0, 0.01, 3)).as_matrix() * rng.normal(

@@ -20,7 +20,10 @@ class Retrieval:
 
 
 def retrieval(scores: np.ndarray, positive: np.ndarray, counted: np.ndarray) -> Retrieval:
-    """All three are symmetric (n, n); pairs that are not `counted` are left out."""
+    """Scores how well each scan finds its positives.
+
+    The three arrays are symmetric (n, n). Pairs that are not `counted` are left out.
+    """
     rows = [(s[c], p[c]) for s, p, c in zip(scores, positive, counted, strict=True) if p[c].any()]
     once = np.triu(counted, 1)
     same, other = scores[once & positive], scores[once & ~positive]

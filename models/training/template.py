@@ -17,7 +17,10 @@ Placed = list[tuple[Grid, torch.Tensor]]  # images with their transforms from th
 
 
 def fit_template(start: Grid, heads: Sequence[Grid], whole: Sequence[bool]) -> Template:
-    """`start` is a stripped brain on the template's grid; `whole` marks heads with a skull."""
+    """Fits the T1 template by aligning and averaging in rounds.
+
+    `start` is a stripped brain on the template's grid; `whole` marks heads with a skull.
+    """
     brain = _symmetric(start.with_values((start.values > 0.2).float()))
     brain = brain.with_values((brain.filtered(2.0).values > 0.5).float())
     placed = with_skull = [(start, torch.eye(4, device=start.values.device))]

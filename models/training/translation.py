@@ -29,7 +29,7 @@ class Example:
 def real_example(
     image: Grid, placed: Tensor, t1: Grid, t1_placed: Tensor, template: Template
 ) -> Example:
-    """From one person's two scans, each with its transform from the template."""
+    """Makes an example of one person's two scans, each with its transform from the template."""
     own, detail = fine_detail(image), fine_detail(t1)
     brain = _brain(own, placed, template)
     points = scattered(own, brain, 20_000)
@@ -61,7 +61,7 @@ def synthetic_example(
     ]
     voxels = t1.with_values(t1.tensor(voxels)).filtered(thickness).values.numpy()
     voxels += rng.normal(0, rng.uniform(0.005, 0.04), voxels.shape)
-    normalised = t1.with_values(t1.tensor(normalise_intensity(voxels) / 255))
+    normalised = t1.with_values(t1.tensor(normalise_intensity(voxels)[0] / 255))
     wanted = fine_detail(t1)
     return Example(channels(normalised), wanted.values, _brain(wanted, placed, template))
 
@@ -69,7 +69,7 @@ def synthetic_example(
 def fit_translator(
     real: Sequence[Example], synthetic: Sequence[Example], seed: int = 0
 ) -> nn.Module:
-    """Half of each batch is real."""
+    """Trains a translator on batches of patches, half of which are real."""
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
     network = translator()
@@ -91,7 +91,7 @@ def fit_translator(
 
 
 def _patch(example: Example, places: np.ndarray, rng: np.random.Generator) -> list[Tensor]:
-    """Flipped at random, so that a mirrored scan gives the mirrored result."""
+    """Cuts a patch, flipped at random so that a mirrored scan gives the mirrored result."""
     low = (places[rng.integers(len(places))] - SIDE // 2).clip(
         0, np.array(example.brain.shape) - SIDE
     )

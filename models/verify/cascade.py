@@ -1,191 +1,141 @@
-"""The one verifier: whichever route proposed two scans, their voxels decide.
+"""Measures the evidence on two scans, whichever matcher proposed them.
 
-The cascade runs from cheap to dear: fold patterns in template space, agreement of keypoints on a
-transform, registration of the previews, and last the noise of the scans themselves.
+The cascade runs from cheap to dear: an identity method's quick look, agreement of keypoints on a
+transform, registration of the previews, and last the noise of the scans themselves. It stops once
+the shipped thresholds would call the evidence a match.
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from ..fingerprint import FoldMargin, Head, likeness
-from ..imaging.registration import correlation
-from ..types import ACROSS_CONTRASTS, Kind, Matcher, Verdict
+from ..decision import match_of, needed_correlation
+from ..evidence import Evidence, Noise, Overlay, as_transform
+from ..identity import IdentityMethod, Screening
+from ..imaging.loaded_scan import LoadedScan
+from ..methods import METHODS
+from ..thresholds import GATES, SHIPPED
+from ..types import Matcher
 from ..volume import Volume, unpadded
-from .cortical_pattern import compare_folds, placings
-from .describe_copy import describe_copy, describe_orientation
-from .image_similarity import Overlay, overlay
+from .describe_copy import describe_copy
+from .image_similarity import overlay
 from .keypoint_transform import find_consensus
-from .loaded_scan import LoadedScan
-from .shared_noise import shared_noise
-
-# Figures are from the train split.
-SAME_CONTRAST_COSINE = 0.3  # the index's gate is lower, for the sake of other contrasts
-SURE_COSINE = 0.6  # such folds need no second look: their blocks all gave 0.59 or more
-MIN_TO_REGISTER = 0.15
-SAME_FOLDS_ACROSS = 0.33  # once registered, strangers 0.035 ± 0.04; one person 0.48 or more
-MAX_STRETCH_ACROSS = 0.04  # strangers need 0.12 ± 0.04, and one person at most 0.02
-MIN_SHARED_BRAIN = 0.4
-SAME_FOLDS = 0.4  # strangers 0.01 ± 0.03; one person 0.66 or more
-MIN_VOTES = 4  # strangers' bodies get none
-MIN_VOTES_AGAINST_FOLDS = 40  # strangers' heads get up to 25
-MIN_ROUGH = 0.68  # at half resolution, strangers 0.59 ± 0.05; matches 0.8 or more
-MIN_BOX_TO_BOX = 0.75  # of thumbnails, for the boxes to give a start
-# The least correlation by resolution in mm: coarse images of strangers look more alike.
-# They reach 0.33 ± 0.05 at 2 mm, 0.50 ± 0.05 at 2.7, 0.62 ± 0.04 at 3.6 and 0.72 ± 0.04 at 5.5.
-MIN_CORRELATION = {2.0: 0.64, 2.4: 0.66, 2.7: 0.76, 3.6: 0.86, 5.5: 0.94}
-MIN_FOR_A_COPY = 0.7  # enough at any resolution to look at the noise, which then decides
-CREDIT_FOR_FOLDS = 0.08  # off the least correlation, when fold patterns have already agreed
-COST_OF_STRETCH = 0.1  # on top, when only a change of shape makes the two agree
-MAX_STRETCH = 0.06
-MIN_SHARPNESS = 0.18  # smooth images of strangers correlate well, but stay under 0.15 here
-MIN_SHARE = 0.2
-MIN_VOXELS = 8000  # for a person; a copy also has its noise to show
-
-
-def verify(a: LoadedScan, b: LoadedScan, routes: Collection[Matcher]) -> Verdict | None:
-    """None unless the two show one acquisition, person or object."""
-    # Two very typical heads can agree in keypoints and overlay by what all heads share. Their
-    # folds are measured without that, so where both are well measured, those have the last word.
-    heads = [head for head in (a.features.head, b.features.head) if head and head.well_measured]
-    if len(heads) == 2 and _likeness(*heads) < SAME_CONTRAST_COSINE:
-        routes = set(routes) - {Matcher.KEYPOINTS}
-    return match(a, b, routes)
+from .shared_noise import compare_noise, cosine
 
 
 @torch.inference_mode()
-def match(a: LoadedScan, b: LoadedScan, routes: Collection[Matcher]) -> Verdict | None:
-    """Tries each start that the routes give."""
+def verify(
+    a: LoadedScan, b: LoadedScan, matchers: Collection[Matcher], earlier: Evidence | None = None
+) -> Evidence:
+    """Looks for a match. The evidence is empty if the two were dismissed before any registering.
+
+    What `earlier` evidence says of their noise is kept if an original is no longer at hand.
+    """
+    method, screening = shared_method(a, b), Screening()
+    if method:
+        screening = method.screen(a, b, proposed=Matcher.EMBEDDING in matchers)
+    if screening.strangers:
+        matchers = set(matchers) - {Matcher.KEYPOINTS}
+    evidence = compare_images(a, b, matchers, screening)
+    if method and screening.worth_comparing and not match_of(evidence, SHIPPED):
+        evidence = with_identity(evidence, method, a, b)
+    if earlier and earlier.noise and not evidence.noise and not _originals(a, b):
+        return replace(evidence, noise=earlier.noise) if evidence.overlay else earlier
+    return evidence
+
+
+def shared_method(a: LoadedScan, b: LoadedScan) -> IdentityMethod | None:
+    """The first method that has a signature of both scans."""
+    names = a.fingerprint.signatures.keys() & b.fingerprint.signatures.keys()
+    return next((method for method in METHODS if method.name in names), None)
+
+
+def with_identity(
+    evidence: Evidence, method: IdentityMethod, a: LoadedScan, b: LoadedScan
+) -> Evidence:
+    identity, transform = method.compare(a, b)
+    return replace(evidence, identity=identity, transform=as_transform(transform))
+
+
+def compare_images(
+    a: LoadedScan, b: LoadedScan, matchers: Collection[Matcher], screening: Screening
+) -> Evidence:
+    """Overlays the previews from each start in turn. Gives the first match, else the best try."""
     # Registration takes its millimetres from the first scan, so that must be the one with a header.
-    if _is_bare(a) and not _is_bare(b):
-        verdict = match(b, a, routes)
-        return verdict and verdict.reversed()
-    for start, same_folds in _starts(a, b, routes):
-        found = overlay(a.image, b.image, start, 0 if same_folds else MIN_ROUGH)
-        if found and (verdict := _judge(a, b, found, same_folds=same_folds)):
-            return verdict
-    return _across_contrasts(a, b) if Matcher.EMBEDDING in routes else None
-
-
-@torch.inference_mode()
-def fold_margin(a: LoadedScan, b: LoadedScan) -> FoldMargin:
-    assert a.features.head and b.features.head
-    if a.features.head.contrast is b.features.head.contrast:
-        return FoldMargin(compare_folds(a, b).correlation, SAME_FOLDS, shape_passes=True)
-    folds = compare_folds(a, b, register=True)
-    return FoldMargin(
-        folds.correlation, SAME_FOLDS_ACROSS, _stretch(folds.transform) <= MAX_STRETCH_ACROSS
-    )
-
-
-def _across_contrasts(a: LoadedScan, b: LoadedScan) -> Verdict | None:
-    """The images cannot be compared, so the folds alone decide, once registered to each other."""
-    first, second = a.features.head, b.features.head
-    if not (first and second and a.features.anatomy and b.features.anatomy):
-        return None
-    if first.contrast is second.contrast or _likeness(first, second) < MIN_TO_REGISTER:
-        return None
-    if compare_folds(a, b).correlation < MIN_TO_REGISTER:
-        return None
-    folds = compare_folds(a, b, register=True)
-    if (
-        folds.correlation < SAME_FOLDS_ACROSS
-        or folds.share < MIN_SHARED_BRAIN
-        or _stretch(folds.transform) > MAX_STRETCH_ACROSS
-    ):
-        return None
-    contrasts = " and ".join(sorted((first.contrast, second.contrast), reverse=True))
-    words = [f"{ACROSS_CONTRASTS}, {contrasts} (correlation {folds.correlation:.2f})"]
-    evidence = "; ".join(words + describe_orientation(folds.transform[:3, :3])) + "."
-    return Verdict(
-        Kind.SAME_PERSON, round(folds.correlation, 3), evidence, folds.transform.tolist()
-    )
-
-
-def _likeness(a: Head, b: Head) -> float:
-    return float(likeness(a.fine_embedding, b.fine_embedding))
-
-
-def _stretch(transform: np.ndarray) -> float:
-    return float(np.abs(np.log(np.linalg.svd(transform[:3, :3])[1])).max())
+    if _lacks_header(a) and not _lacks_header(b):
+        inverse = None if screening.start is None else np.linalg.inv(screening.start)
+        return compare_images(b, a, matchers, replace(screening, start=inverse)).reversed()
+    best = Evidence(anatomy=a.fingerprint.anatomy or b.fingerprint.anatomy)  # noise can hide it
+    for start, backed_by in _starts(a, b, matchers, screening):
+        if not (found := overlay(a.image, b.image, start, backed_by)):
+            continue
+        measured, transform = found
+        noise = _noise(a, b, transform) if _may_be_a_copy(measured) else None
+        evidence = replace(best, overlay=measured, noise=noise, transform=as_transform(transform))
+        if match_of(evidence, SHIPPED):
+            return evidence
+        if not best.overlay or measured.correlation > best.overlay.correlation:
+            best = evidence
+    return best
 
 
 def _starts(
-    a: LoadedScan, b: LoadedScan, routes: Collection[Matcher]
-) -> Iterator[tuple[np.ndarray, bool]]:
-    """Rough transforms from `a` to `b` worth registering, with whether fold patterns back them."""
-    first, second = a.features.head, b.features.head
-    if first and second and Matcher.EMBEDDING in routes:
-        alike = _likeness(first, second)
-        if alike >= SURE_COSINE or (
-            alike >= SAME_CONTRAST_COSINE and compare_folds(a, b).correlation >= SAME_FOLDS
-        ):
-            to_a, to_b = placings(first, second)
-            yield to_b @ np.linalg.inv(to_a), True
-    if Matcher.KEYPOINTS in routes or Matcher.UIDS in routes:
-        least_votes = MIN_VOTES_AGAINST_FOLDS if first and second else MIN_VOTES
-        found = find_consensus(a.features.keypoints, b.features.keypoints, least_votes)
-        if _is_bare(b):
-            bare = find_consensus(a.features.bare_keypoints, b.features.keypoints, least_votes)
-            if bare.votes >= max(least_votes, found.votes):
-                yield bare.transform @ np.diag([*1 / a.features.spacing, 1]), False
-        if found.votes >= least_votes:
-            yield found.transform, False
-    if {Matcher.COPY_CODE, Matcher.UIDS} & set(routes) and _rough_agreement(a, b) > MIN_BOX_TO_BOX:
-        yield np.diag([*b.preview.extent / a.preview.extent, 1]), False
+    a: LoadedScan, b: LoadedScan, matchers: Collection[Matcher], screening: Screening
+) -> Iterator[tuple[np.ndarray, str]]:
+    """Rough transforms from `a` to `b`, each with the identity method that backs it, if any."""
+    if screening.start is not None:
+        yield screening.start, screening.method
+    first, second, min_votes = a.features, b.features, screening.min_votes
+    if Matcher.KEYPOINTS in matchers or Matcher.UIDS in matchers:
+        found = find_consensus(first.keypoints, second.keypoints, min_votes)
+        if _lacks_header(b):
+            as_cubes = find_consensus(first.headerless_keypoints, second.keypoints, min_votes)
+            if as_cubes.votes >= max(min_votes, found.votes):
+                yield as_cubes.transform @ np.diag([*1 / first.spacing, 1]), ""
+        if found.votes >= min_votes:
+            yield found.transform, ""
+    if {Matcher.COPY_CODE, Matcher.UIDS} & set(matchers) and _box_to_box(
+        a, b
+    ) > GATES.min_box_to_box:
+        yield np.diag([*b.preview.extent / a.preview.extent, 1]), ""
 
 
-def _judge(a: LoadedScan, b: LoadedScan, found: Overlay, *, same_folds: bool) -> Verdict | None:
-    least = float(
-        np.interp(found.resolution, list(MIN_CORRELATION), list(MIN_CORRELATION.values()))
-    )
-    least += (
-        -CREDIT_FOR_FOLDS
-        if same_folds
-        else COST_OF_STRETCH * (_stretch(found.transform) > MAX_STRETCH)
-    )
-    if not (found.correlation >= min(least, MIN_FOR_A_COPY) and found.share >= MIN_SHARE):
+def _may_be_a_copy(measured: Overlay) -> bool:
+    needed = min(needed_correlation(measured, SHIPPED), GATES.min_for_noise)
+    return measured.correlation >= needed and measured.share >= SHIPPED.min_share
+
+
+def _noise(a: LoadedScan, b: LoadedScan, transform: np.ndarray) -> Noise | None:
+    """Compares the noise of the originals. Returns None if one is no longer at hand."""
+    if not (originals := _originals(a, b)):
         return None
-    score, transform = round(found.correlation, 3), found.transform.tolist()
-
-    first, second = a.load_original(), b.load_original()
-    if first and second:
-        mapping = np.linalg.inv(_to_mm(second, b)) @ found.transform @ _to_mm(first, a)
-        if shared := shared_noise(first.first, second.first, mapping):
-            changes = ", ".join(describe_copy(first, second, shared))
-            return Verdict(Kind.COPY, score, f"The same acquisition: {changes}.", transform)
-
-    if (
-        found.correlation < min(least, 0.95)
-        or found.sharpness < MIN_SHARPNESS
-        or found.voxels < MIN_VOXELS
-    ):
-        return None
-    anatomy = a.features.anatomy or b.features.anatomy  # heavy noise can hide it in one
-    what = "Brain folds match" if same_folds else "Anatomy matches" if anatomy else "Shapes match"
-    words = [f"{what} after registration (correlation {score:.2f})"]
-    words += describe_orientation(found.transform[:3, :3])
-    if first and second:
-        words.append("the noise differs, as in another acquisition or a heavily processed copy")
-    else:
-        words.append("an original is no longer at hand to tell a copy from a rescan")
-    kind = Kind.SAME_PERSON if anatomy else Kind.SAME_OBJECT
-    return Verdict(kind, score, "; ".join(words) + ".", transform)
+    first, second = originals
+    mapping = np.linalg.inv(_to_mm(second, b)) @ transform @ _to_mm(first, a)
+    noise, samples = compare_noise(first.first, second.first, mapping, a.device)
+    return replace(noise, changes=describe_copy(first, second, samples)) if samples else noise
 
 
-def _is_bare(side: LoadedScan) -> bool:
-    return bool(np.allclose(side.features.spacing, 1, atol=0.01))
+def _originals(a: LoadedScan, b: LoadedScan) -> tuple[Volume, Volume] | None:
+    first = a.load_original()
+    return (first, second) if first and (second := b.load_original()) else None
 
 
-def _rough_agreement(a: LoadedScan, b: LoadedScan) -> float:
-    """Of coarse detail with the two boxes laid over each other. Stripped strangers fail here."""
-    return float(correlation(*(torch.tensor(side.features.thumbnail).float() for side in (a, b))))
+def _lacks_header(scan: LoadedScan) -> bool:
+    """Whether its voxels are the 1 mm cubes that a tool leaves when it loses the header."""
+    return bool(np.allclose(scan.features.spacing, 1, atol=0.01))
 
 
-def _to_mm(volume: Volume, side: LoadedScan) -> np.ndarray:
-    """From the scan's voxel indices to its preview's coordinates."""
-    spacing = side.features.spacing
+def _box_to_box(a: LoadedScan, b: LoadedScan) -> float:
+    """The correlation of coarse detail with the boxes overlaid. Stripped strangers fail here."""
+    first, second = (scan.features.thumbnail.astype(np.float32) for scan in (a, b))
+    return cosine(first, second)
+
+
+def _to_mm(volume: Volume, scan: LoadedScan) -> np.ndarray:
+    """The transform from the scan's voxel indices to its preview's coordinates."""
+    spacing = scan.features.spacing
     centre = [(part.start + part.stop - 1) / 2 for part in unpadded(volume.first)]
     matrix = np.diag([*spacing, 1])
     matrix[:3, 3] = -spacing * centre

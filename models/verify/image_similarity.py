@@ -1,33 +1,27 @@
 """Registers two previews to each other and measures how well their fine detail agrees."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from ..head.alignment import FLAT
+from ..evidence import Overlay, stretch_of
 from ..imaging.grid import Grid, apply_affine
-from ..imaging.preview import AIR
+from ..imaging.preview import AIR, FLAT
 from ..imaging.registration import Target, block_correlations, refine, scattered
+from ..thresholds import GATES
 
 # A header's millimetres may be wrong, and a head may be an infant's. So resolution is also judged
 # against the scans' own size, with an adult's head at 2 mm for the measure.
 FINE_MM, HEAD_EXTENT_MM, HEAD_VOXELS = 2.0, 180, 250_000
-MIN_COARSE_FIT = 0.4  # below this, the fine level is not worth computing
 MIN_POINTS = 300
 
 
-@dataclass(frozen=True)
-class Overlay:
-    transform: np.ndarray  # (4, 4) from the first preview to the second
-    correlation: float  # of fine detail, in the middling one of many blocks
-    sharpness: float  # how much of that is lost by shifting one image a voxel and a half
-    share: float  # of the smaller foreground that both scans show
-    voxels: int  # how many of the fine level's voxels that is
-    resolution: float  # in mm, or as the mm at which a head would have as few voxels, if coarser
+def overlay(
+    a: Grid, b: Grid, start: np.ndarray, backed_by: str = ""
+) -> tuple[Overlay, np.ndarray] | None:
+    """Registers from `start` on. Returns the measurements and the transform from `a` to `b`.
 
-
-def overlay(a: Grid, b: Grid, start: np.ndarray, least_rough: float = 0) -> Overlay | None:
-    """None unless, from `start` on, the middling block's coarse detail reaches `least_rough`."""
+    Returns None if even coarse detail disagrees. Less is asked where a method backs the start.
+    """
+    min_median = 0 if backed_by else GATES.min_coarse_median
     # Take the second image's size from the first, in case its header lost it.
     stretch = np.linalg.norm(np.linalg.inv(start[:3, :3]), axis=0)
     b = Grid(b.values, b.extent * stretch)
@@ -39,22 +33,22 @@ def overlay(a: Grid, b: Grid, start: np.ndarray, least_rough: float = 0) -> Over
     # Each is blurred to the other's resolution, direction by direction.
     coarsest = np.sqrt(turn.T @ b.spacing**2), np.sqrt(turn @ a.spacing**2)
 
-    for size, most, steps in ((2 * step, 4000, 12), (step, 16000, 8)):
+    for size, limit, steps in ((2 * step, 4000, 12), (step, 16000, 8)):
         (detail_a, tissue_a), (detail_b, tissue_b) = (
             _level(image, size, blur) for image, blur in zip((a, b), coarsest, strict=True)
         )
-        points = scattered(tissue_a, tissue_a.values > 0.5, 2 * most)
+        points = scattered(tissue_a, tissue_a.values > 0.5, 2 * limit)
         there = apply_affine(points, transform[0])
         shared = b.contains(there, b.spacing / 2) & (tissue_b.sample(there) > 0.5)
         share, points = float(shared.float().mean()), points[shared]
         if len(points) < (MIN_POINTS if size == step else 40):
             return None
-        target = Target.of(detail_a, points[:: 1 + len(points) // (most + 1)])
+        target = Target.of(detail_a, points[:: 1 + len(points) // (limit + 1)])
         transform, fit = refine(target, detail_b, transform, steps)
         there = apply_affine(target.points, transform[0])
         if size > step:
             rough = block_correlations(target.points, target.values, detail_b.sample(there))
-            if not (fit[0] >= MIN_COARSE_FIT and rough.median() >= least_rough):
+            if not (fit[0] >= GATES.min_coarse_fit and rough.median() >= min_median):
                 return None
 
     size_a, size_b = (int((tissue.values > 0.5).sum()) for tissue in (tissue_a, tissue_b))
@@ -62,14 +56,17 @@ def overlay(a: Grid, b: Grid, start: np.ndarray, least_rough: float = 0) -> Over
     by_block = block_correlations(
         target.points, target.values, detail_b.sample(there + shifts[:, None])
     )
-    return Overlay(
-        np.linalg.inv(restretch) @ transform[0].cpu().double().numpy(),
+    found = np.linalg.inv(restretch) @ transform[0].cpu().double().numpy()
+    measured = Overlay(
         correlation=float(by_block[0].median()),
         sharpness=float((by_block[0] - by_block[1:].mean(0)).median()),
         share=min(1, share * size_a / min(size_a, size_b)),
         voxels=round(share * size_a),
         resolution=float(max(step, FINE_MM * (HEAD_VOXELS / max(size_a, size_b)) ** (1 / 3))),
+        stretch=stretch_of(found),
+        backed_by=backed_by,
     )
+    return measured, found
 
 
 def _level(image: Grid, size: float, other_spacing: np.ndarray) -> tuple[Grid, Grid]:

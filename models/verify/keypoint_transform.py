@@ -19,10 +19,11 @@ class Consensus:
     votes: int
 
 
-def find_consensus(a: Keypoints, b: Keypoints, least: int = 4) -> Consensus:
-    """Each match's frames propose a rough transform; the best supported is then fitted.
+def find_consensus(a: Keypoints, b: Keypoints, min_votes: int = 4) -> Consensus:
+    """Finds the transform that most matched keypoints agree on.
 
-    It gives up, with no votes, where `least` are out of reach.
+    Each match's frames propose a rough one, and the best supported is then fitted. It gives up,
+    with no votes, where `min_votes` are out of reach.
     """
     if min(len(a), len(b)) < 4:
         return Consensus(np.eye(4), 0)
@@ -30,7 +31,7 @@ def find_consensus(a: Keypoints, b: Keypoints, least: int = 4) -> Consensus:
     here, there, scale = a.positions[first], b.positions[second], a.scales[first]
     turns = b.frames[second] @ a.frames[first].transpose(0, 2, 1)
     best = Consensus(np.eye(4), 0)
-    if len(first) < least:
+    if len(first) < min_votes:
         return best
 
     lead = slice(MAX_HYPOTHESES)
@@ -41,7 +42,7 @@ def find_consensus(a: Keypoints, b: Keypoints, least: int = 4) -> Consensus:
     support = alike & near
     for agreed in support[np.argsort(-support.sum(1), kind="stable")[:3]]:
         for slack in (4, 2, 1):
-            if agreed.sum() < max(3, least // 2):
+            if agreed.sum() < max(3, min_votes // 2):
                 break
             transform = _fit(here[agreed], there[agreed], turns[agreed])
             error = np.linalg.norm(here @ transform[:3, :3].T + transform[:3, 3] - there, axis=1)
@@ -70,7 +71,10 @@ def _matches(a: Keypoints, b: Keypoints) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fit(here: np.ndarray, there: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """Orthogonal Procrustes. The frames settle what points in one line or plane leave open."""
+    """Fits a rigid transform by orthogonal Procrustes.
+
+    The frames settle what points in one line or plane leave open.
+    """
     spread = (there - there.mean(0)).T @ (here - here.mean(0))
     left, _, right = np.linalg.svd(spread + 25 * turns.sum(0))
     transform = np.eye(4)

@@ -2,23 +2,20 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from scipy import ndimage
 
+from ..decision import is_shared
+from ..evidence import Noise
 from ..imaging.grid import Grid
 from ..imaging.registration import Target, refine, scattered
+from ..thresholds import GATES, SHIPPED
 
 CUBES = 14_000
 BLOCK = 44  # voxels along the side of the block in which a resampled copy is registered
-MIN_BLOCK_FIT = 0.85  # of slightly coarser detail; below it the noise cannot agree
-# In the train split, resampled copies correlate at 0.99. Two real acquisitions reach 0.3, or 0.72
-# once both were smoothed by resampling.
-SAME_NOISE = 0.88
-# Added noise lowers the correlation, but leaves the original's noise in the copy at full strength.
-MIN_DILUTED = 0.08
-STRENGTH_TOLERANCE = 0.12  # such copies are within 0.02 of 1, and real rescans under 0.82
 
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
 _CHECKERBOARD = (-1.0) ** _CORNERS.sum(1)
@@ -26,25 +23,37 @@ _SHIFTS = np.array(list(itertools.product((0, -1, 1), repeat=3)))
 
 
 @dataclass(frozen=True)
-class SharedNoise:
+class Samples:
+    """The values of two scans at the same places."""
+
     mapping: np.ndarray  # (4, 4) from voxel indices of the first scan to those of the second
     on_lattice: bool  # voxels fall on voxels
-    correlation: float
-    values: np.ndarray  # (2, n): the two scans at the same places
+    values: np.ndarray  # (2, cubes, 8)
 
 
-def shared_noise(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNoise | None:
-    """None if the scans' noise is independent. `mapping` need only be right to about a voxel."""
-    for attempt in (_on_lattice, _resampled):
-        if found := attempt(a, b, mapping):
-            return found
-        if found := attempt(b, a, np.linalg.inv(mapping)):
-            inverse = np.linalg.inv(found.mapping)
-            return SharedNoise(inverse, found.on_lattice, found.correlation, found.values[::-1])
-    return None
+def compare_noise(
+    a: np.ndarray, b: np.ndarray, mapping: np.ndarray, device: str
+) -> tuple[Noise, Samples | None]:
+    """Measures how far the scans share their noise and, if they do, also gives the samples.
+
+    `mapping` need only be right to about a voxel. Either scan may be the one that was resampled.
+    """
+    tried = []
+    for sample in (_on_lattice, partial(_resampled, device=device)):
+        for swapped in (False, True):
+            found = sample(b, a, np.linalg.inv(mapping)) if swapped else sample(a, b, mapping)
+            if not found:
+                continue
+            correlation, strength = _grain_agreement(found.values)
+            tried.append(noise := Noise(correlation, float(strength) if found.on_lattice else 0))
+            if is_shared(noise, SHIPPED):
+                turned = Samples(np.linalg.inv(found.mapping), found.on_lattice, found.values[::-1])
+                return noise, turned if swapped else found
+    return max(tried, key=lambda noise: noise.correlation or 0, default=Noise(0)), None
 
 
-def _on_lattice(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNoise | None:
+def _on_lattice(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> Samples | None:
+    """Samples voxel for voxel, if the mapping nearly takes voxels to voxels."""
     steps = np.round(mapping[:3, :3])
     if np.abs(steps - mapping[:3, :3]).max() > 0.06 or round(np.linalg.det(steps)) == 0:
         return None
@@ -60,38 +69,30 @@ def _on_lattice(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNois
     there = _mapped(few, snapped)
     fits = [(slopes * np.sign(np.diff(_at(b, there + shift)))).sum() for shift in _SHIFTS]
     snapped[:3, 3] += _SHIFTS[np.argmax(fits)]
-    values = np.stack([_at(a, cubes), _at(b, _mapped(cubes, snapped))])
-    correlation, strength = _grain_agreement(values)
-    diluted = correlation >= MIN_DILUTED and abs(strength - 1) <= STRENGTH_TOLERANCE
-    if correlation >= SAME_NOISE or diluted:
-        return SharedNoise(snapped, True, correlation, values.reshape(2, -1))
-    return None
+    return Samples(snapped, True, np.stack([_at(a, cubes), _at(b, _mapped(cubes, snapped))]))
 
 
-def _resampled(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> SharedNoise | None:
-    """Whether interpolating `b` gives `a`, noise and all, once registered at full resolution."""
+def _resampled(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, device: str) -> Samples | None:
+    """Samples `a`, and interpolates `b` there, in a block that is registered at full resolution."""
     cubes = _shared_cubes(a, b, mapping, CUBES // 7)
     if len(cubes) < 20:
         return None
     low = (cubes.mean((0, 1)).astype(int) - BLOCK // 2).clip(0)
     high = np.minimum(low + BLOCK, a.shape)
     places = np.moveaxis(np.indices(high - low), 0, -1) + low
-    fixed = _block(_at(a, places))
+    fixed = _block(_at(a, places), device)
     target = Target.of(fixed, scattered(fixed, torch.ones_like(fixed.values), 12_000))
     to_block = np.eye(4)
     to_block[:3, 3] = -(low + high - 1) / 2
     for _ in range(2):
-        moving = _block(_interpolated(b, _mapped(places, mapping)))
-        correction, fit = refine(target, moving, torch.eye(4)[None], 8)
-        if fit < MIN_BLOCK_FIT:
+        moving = _block(_interpolated(b, _mapped(places, mapping)), device)
+        correction, fit = refine(target, moving, fixed.tensor([np.eye(4)]), 8)
+        if fit < GATES.min_block_fit:
             return None
-        mapping = mapping @ np.linalg.inv(to_block) @ correction[0].numpy() @ to_block
+        mapping = mapping @ np.linalg.inv(to_block) @ correction[0].cpu().numpy() @ to_block
     cubes = _cubes(low, high, mapping, b.shape, CUBES)
     values = np.stack([_at(a, cubes), _interpolated(b, _mapped(cubes, mapping))])
-    correlation, _ = _grain_agreement(values)
-    if correlation >= SAME_NOISE:
-        return SharedNoise(mapping, False, correlation, values.reshape(2, -1))
-    return None
+    return Samples(mapping, False, values)
 
 
 def _grain_agreement(values: np.ndarray) -> tuple[float, float]:
@@ -113,7 +114,7 @@ def _grain_agreement(values: np.ndarray) -> tuple[float, float]:
         return 0, 0
     slope = sum(np.square(v @ (_CORNERS - 0.5)).sum(1) / max(v.var(), 1e-30) for v in values)
     flat = slope <= np.median(slope)
-    correlation = _cosine(*(values[:, flat] @ _CHECKERBOARD))
+    correlation = cosine(*(values[:, flat] @ _CHECKERBOARD))
     strength = 0.0
     for source, copy in (values, values[::-1]):
         # Few knots, as a finer curve would also stretch the source's noise to the copy's.
@@ -164,10 +165,11 @@ def _interpolated(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:
     return ndimage.map_coordinates(voxels, np.moveaxis(indices, -1, 0), order=1, mode="nearest")
 
 
-def _block(values: np.ndarray) -> Grid:
-    image = Grid(torch.tensor(values / max(values.std(), 1e-30)), np.array(values.shape, float))
+def _block(values: np.ndarray, device: str) -> Grid:
+    scaled = torch.tensor(values / max(values.std(), 1e-30), device=device)
+    image = Grid(scaled, np.array(values.shape, float))
     return image.filtered(0.6).detail(2.0, 0.01)
 
 
-def _cosine(a: np.ndarray, b: np.ndarray) -> float:
+def cosine(a: np.ndarray, b: np.ndarray) -> float:
     return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30))

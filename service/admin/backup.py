@@ -17,7 +17,10 @@ FOLDERS = ("spool/incoming", "spool/series", "fingerprints", "nifti", "forgotten
 
 
 def back_up(workspace: Workspace, path: Path) -> None:
-    """The pipeline waits meanwhile. The listener and the pages go on."""
+    """Writes the workspace to a tar file.
+
+    The pipeline waits meanwhile. The listener and the pages go on.
+    """
     if workspace.settings.storage.database:
         raise UserError("With PostgreSQL, back up with pg_dump and a copy of the workspace.")
     if path.exists():

@@ -22,7 +22,7 @@ from .status import overall_status
 
 
 def examine(workspace: Workspace) -> Iterator[tuple[str, bool, str]]:
-    """Each thing's name, whether it is in order, and what was seen."""
+    """Tries each dependency, and yields its name, whether it is in order, and what was seen."""
     settings = workspace.settings
     tests: dict[str, Callable[[], str]] = {
         "disk": partial(_disk, workspace),

@@ -7,7 +7,8 @@ from itertools import compress
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import JobState, PairRow, RecordRow, ScanRow, SourceRow
+from dejascan.adapters.db.schema import PairRow, RecordRow, ScanRow, SourceRow
+from dejascan.adapters.db.values import JobState
 from dejascan.adapters.errors import PacsError
 from dejascan.adapters.network.listing import STUDY_KEYS, Row, list_series
 from dejascan.adapters.network.pacs import NotOfferedError, Pacs
@@ -25,7 +26,10 @@ MAX_LISTED = 200
 
 
 def explain(workspace: Workspace, name: str) -> list[str]:
-    """`name` is a subject, an accession number, a Study or Series Instance UID, or a path."""
+    """Returns a line on each series that goes by the name.
+
+    `name` is a subject, an accession number, a Study or Series Instance UID, or a path.
+    """
     return list(dict.fromkeys(_lines(workspace, name)))  # the PACS also names what is held here
 
 
@@ -63,15 +67,15 @@ def _arriving(series: Series) -> str:
 
 def _of_source(db: Session, source: SourceRow) -> Iterator[str]:
     whose = f"{source.record.dataset}/{source.record.subject}, {source.label}"
-    if source.work not in (JobState.DONE, JobState.FAILED):
-        yield f"{whose}: waits to be {'removed' if source.work is JobState.GONE else 'read'}"
+    if source.job_state not in (JobState.DONE, JobState.FAILED):
+        yield f"{whose}: waits to be {'removed' if source.job_state is JobState.GONE else 'read'}"
         return
     own = select(ScanRow, *CHECKS.values()).filter_by(source_id=source.id)
     for scan, *got in db.execute(own.outerjoin(ScanRow.fingerprint).order_by(ScanRow.id)):
         paired: ColumnElement[bool] = (PairRow.a_id == scan.id) | (PairRow.b_id == scan.id)
         cases = sorted(filter(None, db.scalars(select(PairRow.case_id).where(paired).distinct())))
         words = [
-            " ".join(filter(None, (f"scan {scan.id}", scan.facts.get("description")))),
+            " ".join(filter(None, (f"scan {scan.id}", scan.attributes.description))),
             "waits to be checked" if scan.status is Status.PENDING else scan.status,
             scan.reason,
             any(got) and "checks: " + " ".join(compress(CHECKS, got)),

@@ -1,17 +1,16 @@
 """`dejascan forget`: removes a record and all that was derived from it, for withdrawn consent."""
 
 import shutil
+from dataclasses import replace
 
 from sqlalchemy import delete, select, text, update
 
-from dejascan.adapters.db.engine import CASES_STALE, set_fact
 from dejascan.adapters.db.schema import (
     CaseRecordRow,
+    CentroidsRow,
     DecisionRow,
-    DivisionRow,
     FolderRow,
     HoldingRow,
-    JobState,
     OutboxRow,
     RecordRow,
     ScanRow,
@@ -21,7 +20,8 @@ from dejascan.adapters.errors import UserError
 from dejascan.models.types import Record
 
 from ..fingerprint.read import remove_gone
-from ..store.sources import record_row
+from ..store.cases import mark_stale
+from ..store.sources import SOURCE_STATES, SourceEvent, record_row
 from ..workspace import Workspace
 from .retention import tidy
 
@@ -43,7 +43,7 @@ def forget(workspace: Workspace, record: Record) -> tuple[int, int]:
             with spool.lock(series.key):
                 spool.remove(series.key)
         scans = db.scalars(select(ScanRow.id).filter_by(record_id=row.id)).all()
-        db.execute(update(SourceRow).filter_by(record_id=row.id).values(work=JobState.GONE))
+        SOURCE_STATES.fire(db, SourceEvent.REMOVED, SourceRow.record_id == row.id)
         remove_gone(db, SourceRow.record_id == row.id)
         sent = db.scalars(
             delete(OutboxRow).filter_by(record_id=row.id).returning(OutboxRow.sent)
@@ -52,13 +52,13 @@ def forget(workspace: Workspace, record: Record) -> tuple[int, int]:
         cases = select(CaseRecordRow.case_id).filter_by(record_id=row.id)
         db.execute(update(DecisionRow).where(DecisionRow.case_id.in_(cases)).values(note=""))
         for report in db.scalars(select(OutboxRow).where(OutboxRow.case_id.in_(cases))):
-            texts = [line for line in report.about["texts"] if line[0] != "other"]
-            report.about = report.about | {"texts": texts}
+            texts = tuple(line for line in report.content.texts if line[0] != "other")
+            report.content = replace(report.content, texts=texts)
         db.execute(delete(HoldingRow).filter_by(subject=record.subject))
         db.execute(delete(FolderRow))  # only a cache, which holds PatientIDs
-        db.execute(delete(DivisionRow))  # a centre may be one of its keypoints or codes
+        db.execute(delete(CentroidsRow))  # a centroid may be one of its keypoints or codes
         db.execute(delete(RecordRow).filter_by(id=row.id))
-        set_fact(db, CASES_STALE, "yes")
+        mark_stale(db)
         db.commit()
         tidy(workspace)
         shutil.rmtree(workspace.folder / "report", ignore_errors=True)

@@ -8,19 +8,20 @@ from email.message import EmailMessage
 import requests
 from sqlalchemy import select
 
-from dejascan.adapters.db.engine import fact, set_fact
 from dejascan.adapters.db.schema import CaseRow
+from dejascan.adapters.db.state import get_state, set_state
 from dejascan.adapters.errors import UserError
 
 from ..cases.wording import TITLES
 from ..config.settings import DigestSettings
+from ..store.cases import IS_OPEN
 from ..workspace import Workspace
 
 TIMEOUT_SECONDS = 30
 
 
 def send_digest(workspace: Workspace) -> None:
-    """Each way remembers what it has told, so one that fails catches up the next time."""
+    """Announces new cases by webhook and by mail. A way that fails catches up the next time."""
     settings, link = workspace.settings.digest, f"{workspace.settings.web.base}/cases"
     failure = None
     for way, wanted, send in (
@@ -28,8 +29,8 @@ def send_digest(workspace: Workspace) -> None:
         ("mail", settings.email_to, _mail),
     ):
         with workspace.db() as db:
-            told = int(fact(db, f"digest by {way}") or 0)
-            new = select(CaseRow).filter_by(live=True, answer=None).where(CaseRow.id > told)
+            told = int(get_state(db, f"digest by {way}") or 0)
+            new = select(CaseRow).where(IS_OPEN, CaseRow.id > told)
             if not (wanted and (cases := db.scalars(new.order_by(CaseRow.id)).all())):
                 continue
             kinds = Counter(TITLES[case.kind] for case in cases)
@@ -40,7 +41,7 @@ def send_digest(workspace: Workspace) -> None:
             except OSError as error:  # a webhook's URL is often its secret, so it is not quoted
                 failure = f"The digest could not go out by {way} ({type(error).__name__})."
                 continue
-            set_fact(db, f"digest by {way}", str(cases[-1].id))
+            set_state(db, f"digest by {way}", str(cases[-1].id))
             db.commit()
     if failure:
         raise UserError(failure)

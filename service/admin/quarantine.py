@@ -1,10 +1,11 @@
 """Received series that failed. They stay in the spool until they are replayed or forgotten."""
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 
-from dejascan.adapters.db.schema import JobState, ScanRow, SourceRow
+from dejascan.adapters.db.schema import ScanRow, SourceRow
 from dejascan.models.types import Status
 
+from ..store.sources import SOURCE_STATES, SourceEvent
 from ..workspace import Workspace
 from .status import QUARANTINED
 
@@ -22,7 +23,6 @@ def quarantined(workspace: Workspace) -> list[str]:
 def replay(workspace: Workspace) -> int:
     """Makes them jobs again, as after an upgrade or a longer timeout. Returns how many."""
     with workspace.db() as db:
-        again = update(SourceRow).where(QUARANTINED).values(work=JobState.WAITING)
-        count = len(db.scalars(again.returning(SourceRow.id)).all())
+        count = len(SOURCE_STATES.fire(db, SourceEvent.READ_AGAIN, QUARANTINED))
         db.commit()
     return count

@@ -5,18 +5,13 @@ from datetime import timedelta
 from sqlalchemy import delete, select, union, update
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import (
-    CaseRow,
-    FingerprintRow,
-    JobState,
-    PairRow,
-    ScanRow,
-    SourceRow,
-    now,
-)
+from dejascan.adapters.db.schema import CaseRow, FingerprintRow, PairRow, ScanRow, SourceRow, now
+from dejascan.adapters.db.values import JobState
 from dejascan.adapters.formats.nifti import sidecar_path
-from dejascan.models.types import Answer, Status
+from dejascan.models.types import Status
 
+from ..store.cases import IS_UNDECIDED
+from ..store.sources import set_whole
 from ..workspace import Workspace
 
 ORPHAN_SECONDS = 3600  # a spool folder this new may be about to get its first instance
@@ -30,9 +25,8 @@ def tidy(workspace: Workspace) -> None:
 
 
 def _tidy_nifti(workspace: Workspace, db: Session) -> None:
-    undecided = CaseRow.answer.is_(None) | (CaseRow.answer == Answer.MAYBE) | CaseRow.reopened
-    in_open_case = PairRow.case_id.in_(select(CaseRow.id).where(undecided))
-    needed = union(*(select(side).where(in_open_case) for side in (PairRow.a_id, PairRow.b_id)))
+    undecided = PairRow.case_id.in_(select(CaseRow.id).where(IS_UNDECIDED))
+    needed = union(*(select(side).where(undecided) for side in (PairRow.a_id, PairRow.b_id)))
     cutoff = now() - timedelta(days=workspace.settings.storage.keep_nifti_days)
     old = update(ScanRow).where(ScanRow.nifti.is_not(None), ScanRow.read_at < cutoff)
     db.execute(
@@ -55,15 +49,18 @@ def _tidy_fingerprints(workspace: Workspace, db: Session) -> None:
 
 
 def _tidy_spool(workspace: Workspace, db: Session) -> None:
-    """A series that could not be read stays, in quarantine, until it is replayed or forgotten."""
+    """Removes the series that were read, once their time is up.
+
+    A series that could not be read stays, in quarantine, until it is replayed or forgotten.
+    """
     spool, keep_seconds = workspace.spool, workspace.settings.storage.keep_spool_days * 86_400
     for folder in spool.held():
         with spool.lock(folder.name):
             source = db.scalar(select(SourceRow).filter_by(key=folder.name))
-            if source and source.work is not JobState.DONE:
+            if source and source.job_state is not JobState.DONE:
                 continue
             if spool.idle_seconds(folder.name) > (keep_seconds if source else ORPHAN_SECONDS):
                 if source:
-                    source.whole = False
+                    set_whole(db, False, SourceRow.id == source.id)
                     db.commit()
                 spool.remove(folder.name)

@@ -11,22 +11,22 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import (
-    OPEN,
     CaseRow,
     FingerprintRow,
-    JobState,
     OutboxRow,
     ScanRow,
     SourceRow,
     SweepRow,
 )
+from dejascan.adapters.db.values import JobState
 from dejascan.models.types import Format, Status
 
-from ..sr.send import UNSENT, sent_today
+from ..store.cases import IS_OPEN
+from ..store.outbox import UNSENT, sent_today
 from ..store.scans import CHECKS
 from ..workspace import Workspace
 
-QUARANTINED = (SourceRow.format == Format.RECEIVED) & (SourceRow.work == JobState.FAILED)
+QUARANTINED = (SourceRow.format == Format.RECEIVED) & (SourceRow.job_state == JobState.FAILED)
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,12 @@ def overall_status(workspace: Workspace) -> Overall:
             running=_is_held(workspace.folder / "serve.lock"),
             backlog={
                 "arriving": len(workspace.spool.waiting()),
-                "to_read": _count(db, SourceRow, SourceRow.work == JobState.WAITING),
+                "to_read": _count(db, SourceRow, SourceRow.job_state == JobState.WAITING),
                 "to_check": scans[Status.PENDING],
             },
             scans=scans,
             checks=dict(zip(CHECKS, db.execute(got.outerjoin(FingerprintRow)).one(), strict=True)),
-            open_cases=_count(db, CaseRow, OPEN),
+            open_cases=_count(db, CaseRow, IS_OPEN),
             quarantined=_count(db, SourceRow, QUARANTINED),
             baseline_held=_count(db, SourceRow, SourceRow.baseline),
             free_gb=round(shutil.disk_usage(workspace.folder).free / 1e9, 1),
@@ -90,7 +90,7 @@ def _pacs_status(db: Session, name: str, daily_cap: int) -> PacsStatus:
         last_error=db.scalar(select(func.max(OutboxRow.problem)).where(unsent)) or "",
         last_sweep=sweep.ended.replace(tzinfo=UTC) if sweep else None,
         sweep_finished=bool(sweep and sweep.finished),
-        sweep_problems=sweep.outcome["problems"] if sweep else [],
+        sweep_problems=sweep.outcome.problems if sweep else [],
     )
 
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import CaseRow, DecisionRow
-from dejascan.models.types import Answer
+from dejascan.adapters.db.values import Coverage
+from dejascan.models.types import Answer, CaseStatus
 
+from ..store.cases import CASE_STATES, CaseEvent
 from ..store.pairs import pairs_of
-from .gather import evidence_of, reopens
+from .coverage import coverage_of, status_of
 
 MAX_NOTE_LENGTH = 2000
 
@@ -19,10 +21,13 @@ class ConflictError(Exception):
 
 
 def decide(db: Session, case: CaseRow, seen: int, answer: Answer, reviewer: str, note: str) -> None:
-    """`seen` is the case's revision when the reviewer looked at it."""
-    evidence = evidence_of(pairs_of(db, case.id))
+    """Records an answer, unless the case has been decided again meanwhile.
+
+    `seen` is the case's revision when the reviewer looked at it.
+    """
+    covered = coverage_of(pairs_of(db, case.id))
     _record(
-        db, case, seen, DecisionRow(answer=answer, answered_on=evidence, undo=False), reviewer, note
+        db, case, seen, DecisionRow(answer=answer, answered_on=covered, undo=False), reviewer, note
     )
 
 
@@ -33,11 +38,11 @@ def undo(db: Session, case: CaseRow, seen: int, reviewer: str) -> None:
         standing = standing[:-1] if decision.undo else [*standing, decision]
     if not standing:
         raise ConflictError("There is no decision to undo.")
-    answer, evidence = (
-        (standing[-2].answer, standing[-2].answered_on) if standing[1:] else (None, {})
+    answer, covered = (
+        (standing[-2].answer, standing[-2].answered_on) if standing[1:] else (None, Coverage())
     )
     _record(
-        db, case, seen, DecisionRow(answer=answer, answered_on=evidence, undo=True), reviewer, ""
+        db, case, seen, DecisionRow(answer=answer, answered_on=covered, undo=True), reviewer, ""
     )
 
 
@@ -50,15 +55,14 @@ def history(db: Session, case_id: int) -> Sequence[DecisionRow]:
 def _record(
     db: Session, case: CaseRow, seen: int, new: DecisionRow, reviewer: str, note: str
 ) -> None:
-    if not case.live:
+    if case.status is CaseStatus.RESOLVED:
         raise ConflictError("This case has been resolved, so there is nothing to decide.")
-    replaced = case.answer
-    reopened = reopens(new.answer, new.answered_on, pairs_of(db, case.id))
-    values = {"answer": new.answer, "answered_on": new.answered_on, "reopened": reopened}
-    as_seen = (
-        update(CaseRow).filter_by(id=case.id, revision=seen).values(revision=seen + 1, **values)
-    )
-    if case.revision != seen or not db.scalar(as_seen.returning(CaseRow.id)):
+    replaced, status = case.answer, status_of(new.answer, new.answered_on, pairs_of(db, case.id))
+    values = {"answer": new.answer, "answered_on": new.answered_on, "revision": seen + 1}
+    as_seen = CaseRow.id == case.id, CaseRow.revision == seen
+    if case.revision != seen or not CASE_STATES.fire(
+        db, CaseEvent.DECIDED, *as_seen, to=status, **values
+    ):
         db.rollback()
         last = history(db, case.id)[-1:]
         who = f"{last[0].reviewer} has decided this case" if last else "This case has changed"

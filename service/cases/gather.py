@@ -2,54 +2,51 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.engine import CASES_STALE, fact, in_parts, set_fact
-from dejascan.adapters.db.schema import FEW_RECORDS, CaseRecordRow, CaseRow, PairRow, ScanRow, now
-from dejascan.models.types import Answer, Kind, Status
+from dejascan.adapters.db.engine import in_parts
+from dejascan.adapters.db.schema import FEW_RECORDS, CaseRecordRow, CaseRow, ScanRow
+from dejascan.adapters.db.values import CaseKey, Coverage, Scope
+from dejascan.models.types import CaseStatus, Kind
 
-from ..store.pairs import Pair, load_pairs, strongest_first
+from ..store.cases import CASE_STATES, CaseEvent, are_stale, mark_gathered
+from ..store.pairs import Pair, ScanIds, file_pairs, load_pairs, strongest_first
+from ..store.scans import PENDING
 from ..workspace import Workspace
 from .components import CROWD, Components
+from .coverage import record_ids, status_of
 from .known_links import KnownLinks
-
-_CROWD_NOTE = "One object under many IDs, such as a phantom, a template or a test volunteer."
 
 
 def gather_cases(workspace: Workspace) -> None:
-    """A case keeps its number for good: it outlives its pairs, and is taken up again by its key."""
+    """Makes, updates and resolves cases. A case keeps its number for good, as its key finds it."""
     with workspace.db() as db:
         # Until a changed scan is checked again its pairs are missing, and its case would end.
-        unchecked = db.scalar(select(ScanRow.id).filter_by(status=Status.PENDING).limit(1))
-        if unchecked or not fact(db, CASES_STALE):
+        if db.scalar(select(ScanRow.id).where(PENDING).limit(1)) or not are_stale(db):
             return
-        set_fact(db, CASES_STALE, "")
-        set_fact(db, "cases gathered", now().isoformat())
+        mark_gathered(db)
         db.flush()  # takes the write lock, so no decision slips in between reading and writing
         cases = {case.key: case for case in db.scalars(select(CaseRow))}
         stored, components = load_pairs(db), Components(db)
         gathered = _by_key(stored, cases, components, KnownLinks(db))
         orphans = {case.id: case for key, case in cases.items() if key not in gathered}
-        decided = {
-            tuple(ids): case
-            for case in orphans.values()
-            for ids in case.answered_on.get("pairs", [])
-        }
+        decided = {ids: case for case in orphans.values() for ids in case.answered_on.pairs}
         for case in orphans.values():
-            case.live = False
+            CASE_STATES.apply(case, CaseEvent.LOST_ITS_PAIRS)
         members: dict[CaseRow, list[Pair]] = {}
         for key, pairs in gathered.items():
             case = cases.get(key) or _refiled(key, pairs, decided) or CaseRow(key=key)
-            crowd = key.startswith("crowd") and components.records(pairs[0].a.id) > CROWD
+            crowd = key.scope is Scope.CROWD and components.records(pairs[0].a.id) > CROWD
             members[case] = list(map(_as_object, pairs)) if crowd else pairs
             _describe(case, members[case], crowd=crowd)
         db.add_all(case for case in members if not case.id)
         db.flush()
         for case, pairs in members.items():
             for earlier in (orphans[pair.case_id] for pair in pairs if pair.case_id in orphans):
-                if not earlier.live:
+                if earlier.status is CaseStatus.RESOLVED:
                     earlier.merged_into = case.id
         _store_pairs(db, stored, members)
         _store_records(db, members)
@@ -57,43 +54,42 @@ def gather_cases(workspace: Workspace) -> None:
 
 
 def _by_key(
-    pairs: Iterable[Pair], cases: dict[str, CaseRow], components: Components, known: KnownLinks
-) -> dict[str, list[Pair]]:
-    """Pairs within a record, and those that known links explain, are only listed."""
-    gathered: dict[str, list[Pair]] = defaultdict(list)
+    pairs: Iterable[Pair], cases: dict[CaseKey, CaseRow], components: Components, known: KnownLinks
+) -> dict[CaseKey, list[Pair]]:
+    """Sorts pairs by their case. Those within a record, or that a known link explains, get none."""
+    gathered: dict[CaseKey, list[Pair]] = defaultdict(list)
     crowds: dict[int, list[Pair]] = defaultdict(list)
     for pair in pairs:
         low, high = sorted((pair.a.record_id, pair.b.record_id))
-        key = f"records {low} {high}"
+        key = CaseKey(Scope.RECORDS, (low, high))
         if pair.kind is Kind.MIXED_RECORD:
-            gathered[f"mixed {low}"].append(pair)
+            gathered[CaseKey(Scope.MIXED, (low,))].append(pair)
         elif low != high and not known.explain(pair):
             many = components.records(pair.a.id) > (FEW_RECORDS if pair.shows_anatomy else 2)
             if many and not (key in cases and cases[key].answer):
                 crowds[id(components.scans(pair.a.id))].append(pair)
             else:
                 gathered[key].append(pair)
-    crowd_keys = {case.id: key for key, case in cases.items() if key.startswith("crowd")}
+    crowd_keys = {case.id: key for key, case in cases.items() if key.scope is Scope.CROWD}
     for crowd in crowds.values():
         earlier = sorted({pair.case_id for pair in crowd if pair.case_id in crowd_keys})
         free = (crowd_keys[n] for n in earlier if n and crowd_keys[n] not in gathered)
-        gathered[next(free, f"crowd {min(pair.a.id for pair in crowd)}")] += crowd
+        gathered[next(free, CaseKey(Scope.CROWD, (min(pair.a.id for pair in crowd),)))] += crowd
     return gathered
 
 
-def _refiled(key: str, pairs: list[Pair], decided: dict[tuple, CaseRow]) -> CaseRow | None:
+def _refiled(key: CaseKey, pairs: list[Pair], decided: dict[ScanIds, CaseRow]) -> CaseRow | None:
     """The decided case that these very scans were in before one of them changed its record."""
     case, *others = {decided.get(pair.ids) for pair in pairs}
-    if others or not case or case.live or case.key.split()[0] != key.split()[0]:
+    if others or not case or case.status is not CaseStatus.RESOLVED or case.key.scope != key.scope:
         return None
-    case.key, case.answered_on = key, case.answered_on | {"records": evidence_of(pairs)["records"]}
+    case.key = key
+    case.answered_on = replace(case.answered_on, records=tuple(sorted(record_ids(pairs))))
     return case
 
 
 def _as_object(pair: Pair) -> Pair:
-    if pair.kind is Kind.SAME_PERSON:
-        return pair._replace(kind=Kind.SAME_OBJECT, evidence=_CROWD_NOTE)
-    return pair
+    return pair._replace(kind=Kind.SAME_OBJECT) if pair.kind is Kind.SAME_PERSON else pair
 
 
 def _describe(case: CaseRow, pairs: Sequence[Pair], *, crowd: bool) -> None:
@@ -102,66 +98,44 @@ def _describe(case: CaseRow, pairs: Sequence[Pair], *, crowd: bool) -> None:
         "kind": strongest.kind,
         "score": strongest.score,
         "person": not crowd and strongest.shows_anatomy,
-        "live": True,
         "merged_into": None,
-        "reopened": reopens(case.answer, case.answered_on or {}, pairs),
     }
     for name, value in values.items():
         if getattr(case, name) != value:  # most cases are as they were, and then cost no flush
             setattr(case, name, value)
+    if (status := status_of(case.answer, case.answered_on or Coverage(), pairs)) is not case.status:
+        CASE_STATES.apply(case, CaseEvent.GATHERED, status)
 
 
 def _store_pairs(db: Session, stored: list[Pair], members: dict[CaseRow, list[Pair]]) -> None:
-    filed = {pair.ids: (case.id, pair) for case, pairs in members.items() for pair in pairs}
-    changes = [
-        {
-            "a_id": old.a.id,
-            "b_id": old.b.id,
-            "case_id": n,
-            "kind": new.kind,
-            "evidence": new.evidence,
-        }
-        for old in stored
-        for n, new in [filed.get(old.ids, (None, old))]
-        if (n, new.kind) != (old.case_id, old.kind)
-    ]
-    if changes:
-        db.execute(update(PairRow), changes)
+    filed = {p.ids: (case.id, p.kind) for case, pairs in members.items() for p in pairs}
+    file_pairs(
+        db,
+        (
+            old._replace(case_id=case_id, kind=kind)
+            for old in stored
+            for case_id, kind in [filed.get(old.ids, (None, old.kind))]
+            if (case_id, kind) != (old.case_id, old.kind)
+        ),
+    )
 
 
 def _store_records(db: Session, members: dict[CaseRow, list[Pair]]) -> None:
     held = defaultdict(set)
     for case_id, record_id in db.execute(select(CaseRecordRow.case_id, CaseRecordRow.record_id)):
         held[case_id].add(record_id)
-    wanted = {case.id: _record_ids(pairs) for case, pairs in members.items()}
-    for part in in_parts([n for n, record_ids in wanted.items() if record_ids != held[n]]):
+    wanted = {case.id: record_ids(pairs) for case, pairs in members.items()}
+    for part in in_parts([n for n, ids in wanted.items() if ids != held[n]]):
         db.execute(delete(CaseRecordRow).where(CaseRecordRow.case_id.in_(part)))
         rows = [{"case_id": n, "record_id": record_id} for n in part for record_id in wanted[n]]
         db.execute(insert(CaseRecordRow), rows)
 
 
-def _record_ids(pairs: Iterable[Pair]) -> set[int]:
-    return {scan.record_id for pair in pairs for scan in pair.scans}
-
-
-def reopens(answer: Answer | None, answered_on: dict[str, list], pairs: Sequence[Pair]) -> bool:
-    """Evidence of a new kind, or a new record, was not part of what the answer was given on."""
-    if answer in (None, Answer.NOT_A_PERSON):
-        return False
-    evidence = evidence_of(pairs)
-    return any(set(evidence[part]) - set(answered_on[part]) for part in ("kinds", "records"))
-
-
-def evidence_of(pairs: Sequence[Pair]) -> dict[str, list]:
-    return {
-        "kinds": sorted({pair.kind for pair in pairs}),
-        "records": sorted(_record_ids(pairs)),
-        "pairs": [list(pair.ids) for pair in pairs],
-    }
-
-
 def linked_cases(pairs: Sequence[Pair]) -> dict[int, set[int]]:
-    """A mixed record and the match of its stray scan elsewhere: together, a misfiled study."""
+    """Links each mixed record to the cases in which its scans match another record.
+
+    Together the two point to a misfiled study.
+    """
     mixed = defaultdict(set)
     for pair in pairs:
         if pair.kind is Kind.MIXED_RECORD and pair.case_id:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.engine import CASES_STALE, fact
 from dejascan.adapters.db.schema import CaseRow, LinkRow
-from dejascan.models.types import Answer, Kind, Record
+from dejascan.models.types import STANDING, Answer, CaseStatus, Kind, Record
 
+from ..store.cases import IS_LIVE, are_stale
 from ..store.pairs import Pair, load_pairs
 from .components import DisjointSets
 
@@ -25,10 +25,10 @@ class Linkage:
     """One reading of the cases, pairs and known links."""
 
     def __init__(self, db: Session) -> None:
-        live = select(CaseRow).filter_by(live=True)
+        live = select(CaseRow).where(IS_LIVE)
         self.cases = {case.id: case for case in db.scalars(live.order_by(CaseRow.id))}
         self.pairs = load_pairs(db)
-        self._ungathered = [p for p in self.pairs if not p.case_id] if fact(db, CASES_STALE) else []
+        self._ungathered = [p for p in self.pairs if not p.case_id] if are_stale(db) else []
         self._known = db.scalars(select(LinkRow)).all()
         self.pairs_of: dict[int, list[Pair]] = defaultdict(list)
         for pair in self.pairs:
@@ -44,7 +44,7 @@ class Linkage:
         conflicts = defaultdict(set)
         for case, pair in self._between_records():
             a, b = _records(pair)
-            if case.rejected and case.answer is not Answer.NOT_A_PERSON and sets[a] is sets[b]:
+            if case.status in (CaseStatus.NO, CaseStatus.RELATIVE) and sets[a] is sets[b]:
                 conflicts[id(sets[a])].add(case.id)
         groups = [Group(sorted(s), sorted(conflicts[id(s)])) for s in sets.all() if len(s) > 1]
         return sorted(groups, key=lambda group: group.records)
@@ -54,7 +54,7 @@ class Linkage:
         sets = self._joined(undecided=undecided, relatives=relatives)
         # Whoever it shows, one scan on both sides is a leak.
         for case, pair in self._between_records():
-            if case.answer is Answer.YES and not case.reopened:
+            if case.status is CaseStatus.YES:
                 sets.join(*_records(pair))
         # A check that is under way or was interrupted has found pairs that are in no case yet.
         for pair in self._ungathered:
@@ -71,18 +71,16 @@ class Linkage:
             scan_id
             for pair in self.pairs
             if pair.kind is Kind.MIXED_RECORD and pair.case_id in self.cases
-            if not self.cases[pair.case_id].rejected
+            if self.cases[pair.case_id].status in STANDING
             for scan_id in pair.ids
         }
         for case, pair in self._between_records():
-            reviewed = {pair.a.record_id, pair.b.record_id} <= set(
-                case.answered_on.get("records", ())
-            )
+            reviewed = {pair.a.record_id, pair.b.record_id} <= set(case.answered_on.records)
             confirmed = case.answer is Answer.YES and reviewed
             self_evident = case.person and not case.answer and _exact_original_anatomy(pair)
             if (
                 ((confirmed or self_evident) and misfiled.isdisjoint(pair.ids))
-                or (undecided and case.about_patients and not case.rejected)
+                or (undecided and case.about_patients and case.status in STANDING)
                 or (relatives and case.answer is Answer.RELATIVE)
             ):
                 sets.join(*_records(pair))

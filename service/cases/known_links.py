@@ -5,12 +5,12 @@ from pathlib import Path
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.engine import CASES_STALE, set_fact
 from dejascan.adapters.db.schema import LinkRow, SourceRow
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table
 from dejascan.models.types import Kind, Record
 
+from ..store.cases import mark_stale
 from ..store.pairs import Pair
 from ..store.sources import record_row
 from ..workspace import Workspace
@@ -31,7 +31,10 @@ class KnownLinks:
                 self._people.join(link.a_id, link.b_id)
 
     def explain(self, pair: Pair) -> bool:
-        """Relatives explain a likeness, but not one acquisition under both of them."""
+        """Whether a known link accounts for the pair.
+
+        Relatives explain a likeness, but not one acquisition under both of them.
+        """
         sets = self._families if pair.kind is Kind.SAME_PERSON else self._people
         return sets[pair.a.record_id] is sets[pair.b.record_id]
 
@@ -59,7 +62,7 @@ def import_links(workspace: Workspace, table: Path, *, replace: bool) -> tuple[i
                 if not db.scalar(select(SourceRow.id).filter_by(record_id=row.id).limit(1)):
                     unseen.add(record)
             db.merge(LinkRow(a_id=min(ids), b_id=max(ids), same_person=same_person))
-        set_fact(db, CASES_STALE, "yes")
+        mark_stale(db)
         db.commit()
     return len(links), sorted(unseen)
 

@@ -1,6 +1,7 @@
 """The plain words for kinds and answers, shared by SRs, pages and reports."""
 
-from dejascan.models.types import Answer, Kind
+from dejascan.models.methods import METHODS
+from dejascan.models.types import CaseStatus, Kind
 
 TITLES = {
     Kind.EXACT: "Same scan stored twice",
@@ -27,18 +28,18 @@ FINDINGS = {
     Kind.MIXED_RECORD: "the scans under this patient ID show more than one person",
 }
 STATUSES = {
-    "open": "Open",
-    Answer.YES: "Yes",
-    Answer.NO: "No",
-    Answer.MAYBE: "Maybe",
-    Answer.RELATIVE: "Twin or relative",
-    Answer.NOT_A_PERSON: "Not a person",
-    "resolved": "Resolved",
+    CaseStatus.OPEN: "Open",
+    CaseStatus.YES: "Yes",
+    CaseStatus.NO: "No",
+    CaseStatus.MAYBE: "Maybe",
+    CaseStatus.RELATIVE: "Twin or relative",
+    CaseStatus.NOT_A_PERSON: "Not a person",
+    CaseStatus.RESOLVED: "Resolved",
 }
 CHECKS = {
     "exact": "The same voxel values",
     "copy_code": "Copies on the same grid",
     "keypoints": "Altered copies and rescans, by keypoints",
-    "head": "The same person, by brain folds",
+    **{method.name: f"The same person, by {method.anatomy}" for method in METHODS},
     "mixed_record": "Fit to show two people under one ID",
 }

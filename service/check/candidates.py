@@ -10,30 +10,30 @@ from sqlalchemy.orm import Session, aliased
 from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import ScanRow
 from dejascan.adapters.search.index import Index, Neighbours
-from dejascan.models.types import Matcher, Verdict
+from dejascan.models.types import Matcher
 
 from ..store.scans import COMPARABLE, Scan, load_scans
-from .found_pairs import ALL_PAIRS_UP_TO, Findings
+from .comparisons import ALL_PAIRS_UP_TO, Comparisons
 from .index import entries
-from .verifier import Comparer, Question, Reply
+from .verifier import Candidate, Result, Verifier, is_match
 
-# A route's neighbours are verified best first, until this many have proved to be strangers.
+# A matcher's neighbours are verified best first, until this many have proved to be strangers.
 MAX_STRANGERS = {Matcher.EMBEDDING: 6, Matcher.KEYPOINTS: 4, Matcher.COPY_CODE: 3}
 BEST_OF_A_RECORD = 4  # scans of one other record that a scan is registered to
 
-Found = list[tuple[Scan, dict[Matcher, Neighbours]]]
-Inquiry = Generator[Question, Reply, None]
+Searched = list[tuple[Scan, dict[Matcher, Neighbours]]]
+Proposer = Generator[Candidate, Result | None, None]  # is sent each candidate's result
 
 
-def search(db: Session, index: Index, scans: Sequence[Scan], least_cosine: float) -> Found:
-    """Each measured scan's neighbours, without those that only its own record has."""
+def search(db: Session, index: Index, scans: Sequence[Scan]) -> Searched:
+    """Finds each measured scan's neighbours, leaving out those that only its own record has."""
     by_id = {e.id: e for e in entries(db, [s.fingerprint_id for s in scans if s.fingerprint_id])}
     searched = [
         (scan, by_id[scan.fingerprint_id]) for scan in scans if scan.fingerprint_id in by_id
     ]
     unshared = _unshared(db, {scan.record_id for scan, _ in searched})
     ignored = [unshared[scan.record_id] | {entry.id} for scan, entry in searched]
-    found = index.search([entry for _, entry in searched], ignored, least_cosine)
+    found = index.search([entry for _, entry in searched], ignored)
     return [(scan, neighbours) for (scan, _), neighbours in zip(searched, found, strict=True)]
 
 
@@ -49,22 +49,22 @@ def _unshared(db: Session, record_ids: set[int]) -> dict[int, set[int]]:
     return found
 
 
-def find_similar(db: Session, found: Found, comparer: Comparer, findings: Findings) -> None:
-    """In rounds of one question from each scan, so that results do not depend on timing."""
+def find_similar(db: Session, searched: Searched, verifier: Verifier, found: Comparisons) -> None:
+    """Verifies in rounds of one candidate from each scan, so that timing changes no result."""
     holders = _Holders(db)
     holders.load(
         other
-        for _, neighbours in found
-        for route, best in neighbours.items()
-        for other, _ in best[: MAX_STRANGERS[route] + 1]
+        for _, neighbours in searched
+        for matcher, best in neighbours.items()
+        for other, _ in best[: MAX_STRANGERS[matcher] + 1]
     )
-    replies: dict[Inquiry, Reply] = {_inquire(*each, holders, findings): None for each in found}
-    while replies:
-        questions = {}
-        for inquiry, reply in replies.items():
+    results: dict[Proposer, Result | None] = {_propose(*s, holders, found): None for s in searched}
+    while results:
+        candidates = {}
+        for proposer, result in results.items():
             with suppress(StopIteration):
-                questions[inquiry] = inquiry.send(reply)
-        replies = dict(zip(questions, comparer.answer(questions.values()), strict=True))
+                candidates[proposer] = proposer.send(result)
+        results = dict(zip(candidates, verifier.verify(candidates.values()), strict=True))
 
 
 class _Holders:
@@ -87,33 +87,34 @@ class _Holders:
         return scans if len(scans) <= ALL_PAIRS_UP_TO else scans[:1]
 
 
-def _inquire(
-    scan: Scan, neighbours: dict[Matcher, Neighbours], holders: _Holders, findings: Findings
-) -> Inquiry:
-    """Asks about one neighbour after another, and notes the pairs that the replies make."""
-    listed = {route: {other for other, _ in found} for route, found in neighbours.items()}
-    replies: dict[int, Reply] = {}
+def _propose(
+    scan: Scan, neighbours: dict[Matcher, Neighbours], holders: _Holders, found: Comparisons
+) -> Proposer:
+    """Proposes one neighbour after another, and notes the evidence that comes back."""
+    listed = {matcher: {other for other, _ in best} for matcher, best in neighbours.items()}
+    matches: dict[int, bool] = {}
     matched: Counter[int] = Counter()
-    for route, found in neighbours.items():
+    for matcher, best in neighbours.items():
         strangers = 0
-        for other, _ in found:
-            if strangers >= MAX_STRANGERS[route]:
+        for other, _ in best:
+            if strangers >= MAX_STRANGERS[matcher]:
                 break
-            if other not in replies:
+            if other not in matches:
                 partners = [
                     partner
                     for partner in holders[other]
-                    if findings.worth_verifying(scan, partner)
+                    if found.worth_verifying(scan, partner)
                     and matched[partner.record_id] < BEST_OF_A_RECORD
                 ]
                 if not partners:
                     continue
-                routes = frozenset(r for r in listed if other in listed[r])
-                replies[other] = reply = yield Question(scan, partners[0], routes)
-                if isinstance(reply, Exception):
-                    findings.failures[scan.id] = f"comparing it with scan {partners[0].id}: {reply}"
-                elif reply:
+                matchers = frozenset(m for m in listed if other in listed[m])
+                result = yield Candidate(scan, partners[0], matchers)
+                if isinstance(result, Exception):
+                    found.fail(scan, partners[0], result)
+                elif result and result.registered:
                     for partner in partners:
-                        findings.add(scan, partner, reply, routes)
-                    matched.update({partner.record_id for partner in partners})
-            strangers += not isinstance(replies[other], Verdict)
+                        found.add_registration(scan, partner, matchers, result)
+                matches[other] = bool(result and is_match(result))
+                matched.update({partner.record_id for partner in partners if matches[other]})
+            strangers += not matches[other]

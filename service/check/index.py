@@ -1,5 +1,6 @@
 """Keeps the index in step with the database, which holds all that it is built from."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
 
@@ -7,66 +8,86 @@ from sqlalchemy import delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import CellsRow, DivisionRow, FingerprintRow, JobState, VectorsRow
+from dejascan.adapters.db.schema import (
+    AssignmentsRow,
+    CentroidsRow,
+    DescriptorsRow,
+    FingerprintRow,
+    SignatureRow,
+)
+from dejascan.adapters.db.values import JobState
 from dejascan.adapters.search.index import Centroids, Entry, Index
+from dejascan.models.methods import Methods
 
 from ..workers.progress import Progress
 
-MAX_GROWTH = 2  # then the index is divided anew, into more cells
-SAMPLED_EVERY, MIN_SAMPLED = 12, 500  # the scans that a division is fitted to
+MAX_GROWTH = 2  # then new centroids are fitted, for more inverted lists
+SAMPLED_EVERY, MIN_SAMPLED = 12, 500  # the scans that centroids are fitted to
 
 _ENTRIES = (
     select(
         FingerprintRow.id,
         FingerprintRow.code,
-        func.coalesce(VectorsRow.encoded, VectorsRow.embedding),
-        VectorsRow.descriptors,
-        CellsRow.cells,
+        DescriptorsRow.descriptors,
+        AssignmentsRow.assignments,
     )
-    .join(VectorsRow, VectorsRow.id == FingerprintRow.id)
-    .outerjoin(CellsRow, CellsRow.id == FingerprintRow.id)
+    .join(DescriptorsRow, DescriptorsRow.id == FingerprintRow.id)
+    .outerjoin(AssignmentsRow, AssignmentsRow.id == FingerprintRow.id)
     .order_by(FingerprintRow.id)
+)
+_EMBEDDINGS = select(
+    SignatureRow.fingerprint_id,
+    SignatureRow.method,
+    func.coalesce(SignatureRow.indexed, SignatureRow.embedding),
 )
 
 
 def entries(db: Session, ids: Collection[int]) -> list[Entry]:
-    return [Entry(*row) for row in db.execute(_ENTRIES.where(FingerprintRow.id.in_(ids)))]
+    """What the index holds of those fingerprints that have been measured."""
+    embeddings: dict[int, dict[str, bytes]] = defaultdict(dict)
+    for n, method, embedding in db.execute(_EMBEDDINGS.where(SignatureRow.fingerprint_id.in_(ids))):
+        embeddings[n][method] = embedding
+    rows = db.execute(_ENTRIES.where(FingerprintRow.id.in_(ids)))
+    return [Entry(n, code, embeddings[n], *keypoints) for n, code, *keypoints in rows]
 
 
 class LiveIndex:
     """Built when it is first needed, and from then on only added to."""
 
-    def __init__(self) -> None:
+    def __init__(self, methods: Methods) -> None:
+        self._methods = methods
         self._index: Index | None = None
 
     def updated(self, db: Session, wanted: Collection[int], progress: Progress) -> Index:
-        """The index of all fingerprints, given those that may be new since the last call."""
+        """Returns the index of all fingerprints, after adding those of `wanted` that it lacks."""
         index, self._index = self._index, None  # an interruption must leave no half-filled one
         new = sorted(n for n in wanted if index is None or n not in index)
-        if index is None or len(index) + len(new) > MAX_GROWTH * index.division.scans:
+        if index is None or len(index) + len(new) > MAX_GROWTH * index.centroids.scans:
             del index  # before the next one takes as much memory
-            measured = select(FingerprintRow.id).filter_by(work=JobState.DONE)
+            measured = select(FingerprintRow.id).filter_by(job_state=JobState.DONE)
             new = sorted(db.scalars(measured))
-            index = Index(_division(db, new))
+            index = Index(_centroids(db, new), self._methods)
         done = 0
         for part in in_parts(new):
             if placed := index.add(entries(db, part)):
-                db.execute(insert(CellsRow), [{"id": n, "cells": c} for n, c in placed.items()])
+                db.execute(
+                    insert(AssignmentsRow), [{"id": n, "assignments": c} for n, c in placed.items()]
+                )
                 db.commit()
             progress("Indexing", done := done + len(part), len(new))
         self._index = index
         return index
 
 
-def _division(db: Session, ids: Sequence[int]) -> Centroids:
-    """The stored one, unless the archive has outgrown it."""
-    row = db.scalar(select(DivisionRow))
+def _centroids(db: Session, ids: Sequence[int]) -> Centroids:
+    """Loads the stored centroids, or fits new ones if the archive has outgrown them."""
+    row = db.scalar(select(CentroidsRow))
     if row and len(ids) <= MAX_GROWTH * row.scans:
-        return Centroids(row.scans, row.code_centres, row.keypoint_centres)
+        return Centroids(row.scans, row.codes, row.keypoints)
     sampled = ids[:: min(1 + len(ids) // MIN_SAMPLED, SAMPLED_EVERY)]
-    division = Centroids.of([e for part in in_parts(sampled) for e in entries(db, part)], len(ids))
-    db.execute(delete(CellsRow))
-    db.execute(delete(DivisionRow))
-    db.execute(insert(DivisionRow), asdict(division))
+    centroids = Centroids.of([e for part in in_parts(sampled) for e in entries(db, part)], len(ids))
+    db.execute(delete(AssignmentsRow))
+    db.execute(delete(CentroidsRow))
+    db.execute(insert(CentroidsRow), asdict(centroids))
     db.commit()
-    return division
+    return centroids

@@ -3,85 +3,94 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.engine import CASES_STALE, fact, set_fact
-from dejascan.adapters.db.schema import JobState, PairRow, ScanRow, SourceRow
+from dejascan.adapters.db.schema import PairRow, ScanRow, SourceRow
+from dejascan.adapters.db.state import get_state, set_state
+from dejascan.adapters.db.values import JobState
 from dejascan.models.types import Status
 
 from ..cases.components import Components
-from ..config.settings import CheckSettings
-from ..store.scans import COMPARABLE, Scan, load_scans
+from ..store.scans import COMPARABLE, PENDING, SCAN_STATES, Scan, ScanEvent, load_scans
+from ..store.sources import SOURCE_STATES, SourceEvent
 from ..workers.progress import Progress
 from ..workspace import Workspace
 from .candidates import find_similar, search
+from .comparisons import Comparisons
+from .decide import Decider
 from .exact import find_identical
-from .found_pairs import Findings
 from .index import LiveIndex
 from .mixed_records import find_mixed
+from .outdated import verify_outdated
 from .shared_uids import find_shared_uids
-from .verifier import Comparer
+from .verifier import Verifier
 
 BATCH = 1000  # an interrupted run repeats at most this many
-_PENDING = ScanRow.status == Status.PENDING
 
 
 def check_scans(
     workspace: Workspace, live: LiveIndex, workers: Executor, progress: Progress
 ) -> None:
-    settings, comparer = workspace.settings.check, Comparer(workspace, workers)
+    decider = Decider(workspace)
     with workspace.db() as db:
-        if db.scalar(select(SourceRow.id).filter_by(work=JobState.GONE).limit(1)):
+        if db.scalar(select(SourceRow.id).filter_by(job_state=JobState.GONE).limit(1)):
             return  # a moved file would be flagged as a copy of itself
-        _follow_settings(db, settings)
-        if not settings.include_derived:
+        decider.follow_thresholds(db)
+        _follow_search(workspace, db, decider)
+        if not workspace.settings.check.include_derived:
             _skip_reformats(db)
-        if not (pending := db.scalars(select(ScanRow.fingerprint_id).where(_PENDING)).all()):
+        if not (pending := db.scalars(select(ScanRow.fingerprint_id).where(PENDING)).all()):
             return
         index = live.updated(db, set(filter(None, pending)), progress)
         components, done = Components(db), 0
         progress("Checking", done, len(pending))
-        while scans := load_scans(db, _PENDING, most=BATCH):
-            findings = Findings(components, settings)
-            find_identical(db, scans, findings)
-            neighbours = search(db, index, scans, workspace.method.least_cosine)
-            find_similar(db, neighbours, comparer, findings)
-            find_shared_uids(db, scans, comparer, findings)
-            find_mixed(workspace, db, scans, workers, findings)
-            findings.store(db)
-            _conclude(db, scans, findings)
+        while scans := load_scans(db, PENDING, limit=BATCH):
+            found = Comparisons(db, scans, components, decider)
+            verifier = Verifier(workspace, workers, found)
+            find_identical(db, scans, found)
+            verify_outdated(verifier, found)
+            find_similar(db, search(db, index, scans), verifier, found)
+            find_shared_uids(db, scans, verifier, found)
+            find_mixed(workspace, db, scans, workers, found)
+            found.store(db)
+            _conclude(db, scans, found)
             db.commit()
             progress("Checking", done := done + len(scans), len(pending))
 
 
-def _follow_settings(db: Session, settings: CheckSettings) -> None:
-    """Pairs that other settings produced are found anew. Their cases and decisions stay."""
-    current = settings.model_dump_json(include={"least_cosine", "least_score", "compare"})
-    if fact(db, "check settings") != current:
-        db.execute(delete(PairRow))
-        db.execute(update(ScanRow).filter_by(status=Status.CHECKED).values(status=Status.PENDING))
-        set_fact(db, "check settings", current)
-        set_fact(db, CASES_STALE, "yes")
+def _follow_search(workspace: Workspace, db: Session, decider: Decider) -> None:
+    """Has all scans checked again if what is searched or measured has changed. Pairs stay."""
+    gates = [method.min_cosine for method in workspace.methods]
+    current = f"{decider.versions}, gates {gates}, datasets {decider.settings.compare}"
+    if get_state(db, "search") != current:
+        SCAN_STATES.fire(db, ScanEvent.CHECK_AGAIN)
+        set_state(db, "search", current)
         db.commit()
 
 
 def _skip_reformats(db: Session) -> None:
-    for scan in db.scalars(select(ScanRow).where(_PENDING, ScanRow.derived)).all():
+    """Skips each reformat whose study has an original series, unless it is in a pair already."""
+    paired = union(select(PairRow.a_id), select(PairRow.b_id))
+    reformats = select(ScanRow).where(PENDING, ScanRow.derived, ScanRow.id.not_in(paired))
+    for scan in db.scalars(reformats).all():
         beside = select(ScanRow.id).filter_by(study_uid=scan.study_uid, record_id=scan.record_id)
         if db.scalar(beside.where(COMPARABLE, ~ScanRow.derived).limit(1)):
-            scan.status, scan.reason = Status.SKIPPED, "a reformat of a series that is present"
+            SCAN_STATES.apply(scan, ScanEvent.FOUND_REDUNDANT)
+            scan.reason = "a reformat of a series that is present"
     db.commit()
 
 
-def _conclude(db: Session, scans: Sequence[Scan], findings: Findings) -> None:
-    """A scan that missed part of its check is never shown as clean, and is tried again."""
-    batch = update(ScanRow).where(ScanRow.id.in_([scan.id for scan in scans]))
-    db.execute(batch.values(status=Status.CHECKED))
+def _conclude(db: Session, scans: Sequence[Scan], found: Comparisons) -> None:
+    """Marks the scans as checked. One that missed part of its check fails, and is tried again."""
     for scan in scans:
-        if problem := findings.failures.get(scan.id) or scan.problem:
-            row = db.get_one(ScanRow, scan.id)
-            row.status = Status.FAILED
-            row.reason = f"got the exact check, but not all others: {problem}"
-            if row.source.work is JobState.DONE:
-                row.source.work = JobState.FAILED
+        if problem := found.failures.get(scan.id) or scan.problem:
+            own, reason = (
+                ScanRow.id == scan.id,
+                f"got the exact check, but not all others: {problem}",
+            )
+            SCAN_STATES.fire(db, ScanEvent.CHECKED, own, to=Status.FAILED, reason=reason)
+            source = SourceRow.id.in_(select(ScanRow.source_id).where(own))
+            SOURCE_STATES.fire(db, SourceEvent.CHECK_FAILED, source)
+    batch = ScanRow.id.in_([scan.id for scan in scans])
+    SCAN_STATES.fire(db, ScanEvent.CHECKED, batch, to=Status.CHECKED)

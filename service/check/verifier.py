@@ -1,57 +1,83 @@
-"""Has workers verify pairs of scans, and remembers what they found."""
+"""Has workers register candidates, unless their evidence is known already."""
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from functools import partial
 from typing import NamedTuple
 
-from dejascan.models.types import Matcher, Verdict
+from dejascan.models.decision import match_of
+from dejascan.models.evidence import Evidence
+from dejascan.models.thresholds import SHIPPED
+from dejascan.models.types import Matcher
 
 from ..store.scans import Scan
 from ..workers.jobs import run_each
 from ..workers.verify import compare
 from ..workspace import Workspace
+from .comparisons import Comparisons
 
 MAX_TOGETHER = 16  # comparisons a job: most take less time than the job's round trip
 
-Reply = Verdict | Exception | None  # None for strangers
+Result = Evidence | Exception
+Fingerprints = frozenset[int | None]  # the IDs of two, which scans with equal voxels share
 
 
-class Question(NamedTuple):
+class Candidate(NamedTuple):
     a: Scan
     b: Scan
-    routes: frozenset[Matcher]  # that proposed the two
+    matchers: frozenset[Matcher]  # that proposed the two
 
     @property
     def swapped(self) -> bool:
-        """Two scans are always compared in one order, whichever of them asks."""
+        """Whether `b` is registered first. Two fingerprints are always taken in one order."""
         return (self.a.fingerprint_id or 0) > (self.b.fingerprint_id or 0)
 
     @property
-    def key(self) -> frozenset[int | None]:
+    def key(self) -> Fingerprints:
         return frozenset((self.a.fingerprint_id, self.b.fingerprint_id))
 
 
-class Comparer:
-    def __init__(self, workspace: Workspace, workers: Executor) -> None:
+def is_match(result: Result) -> bool:
+    """Whether the result is a match.
+
+    The shipped thresholds judge, so that what is measured does not depend on the settings.
+    """
+    return isinstance(result, Evidence) and match_of(result, SHIPPED) is not None
+
+
+class Verifier:
+    """For one batch. A match is registered once, though each of its scans proposes the other."""
+
+    def __init__(self, workspace: Workspace, workers: Executor, known: Comparisons) -> None:
         self._workspace, self._workers = workspace, workers
-        # Both scans of a match come to ask about it. Strangers seldom do, and are many.
-        self._matches: dict[frozenset[int | None], Verdict] = {}
+        self._matches: dict[Fingerprints, Evidence] = {}
+        self._earlier: dict[Fingerprints, Evidence] = {}
+        for stored in known.stored.values():
+            candidate = Candidate(stored.a, stored.b, frozenset())
+            evidence = _oriented(candidate, Evidence().with_registration(stored.evidence))
+            if evidence.noise:
+                self._earlier[candidate.key] = evidence
+            if is_match(evidence) and not known.decider.is_outdated(stored):
+                self._matches[candidate.key] = evidence
 
-    def answer(self, questions: Iterable[Question]) -> list[Reply]:
-        """Each verdict is from the question's `a` to its `b`."""
-        questions, new = list(questions), dict[frozenset[int | None], Question]()
-        for question in (q for q in questions if q.key not in self._matches):
-            routes = question.routes | new.get(question.key, question).routes
-            new[question.key] = question._replace(routes=routes)
-        jobs = ((key, self._job(question)) for key, question in new.items())
-        replies = dict(run_each(self._workers, jobs, min(1 + len(new) // 64, MAX_TOGETHER)))
-        self._matches |= {key: r for key, r in replies.items() if isinstance(r, Verdict)}
-        found = ((q, self._matches.get(q.key) or replies[q.key]) for q in questions)
-        return [r.reversed() if q.swapped and isinstance(r, Verdict) else r for q, r in found]
+    def verify(self, candidates: Iterable[Candidate]) -> list[Result]:
+        """Returns each candidate's evidence from its `a` to its `b`, or why there is none."""
+        candidates, new = list(candidates), dict[Fingerprints, Candidate]()
+        for candidate in (c for c in candidates if c.key not in self._matches):
+            matchers = candidate.matchers | new.get(candidate.key, candidate).matchers
+            new[candidate.key] = candidate._replace(matchers=matchers)
+        jobs = ((key, self._job(candidate)) for key, candidate in new.items())
+        results = dict(run_each(self._workers, jobs, min(1 + len(new) // 64, MAX_TOGETHER)))
+        self._matches |= {key: result for key, result in results.items() if is_match(result)}
+        found = ((c, self._matches.get(c.key) or results[c.key]) for c in candidates)
+        return [_oriented(c, r) if isinstance(r, Evidence) else r for c, r in found]
 
-    def _job(self, question: Question) -> partial[Verdict | None]:
-        a, b = (question.b, question.a) if question.swapped else (question.a, question.b)
-        return partial(
-            compare, a.stored(self._workspace), b.stored(self._workspace), question.routes
-        )
+    def _job(self, candidate: Candidate) -> partial[Evidence]:
+        scans = (candidate.b, candidate.a) if candidate.swapped else (candidate.a, candidate.b)
+        a, b = (scan.files(self._workspace) for scan in scans)
+        return partial(compare, a, b, candidate.matchers, self._earlier.get(candidate.key))
+
+
+def _oriented(candidate: Candidate, evidence: Evidence) -> Evidence:
+    """Turns evidence from the candidate's order to that of its fingerprints, or back."""
+    return evidence.reversed() if candidate.swapped else evidence

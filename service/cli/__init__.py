@@ -4,7 +4,7 @@ import gc
 import io
 import os
 import sys
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
@@ -22,6 +22,24 @@ app = typer.Typer(
 for part in (run, research, learning, admin):
     app.add_typer(part.commands)
 app.add_typer(users.commands, name="user")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"dejascan {version('dejascan')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -51,7 +51,7 @@ def evaluate(
         method.encoder_gate(path)
     with progress_bars() as progress, closing(Pipeline(here, progress)) as pipeline:
         audit.queue_paths(here, pipeline, sources, Patterns(), progress)
-        pipeline.finish()
+        pipeline.run_once()
         found = evaluate.evaluate(here, pipeline.compute.workers, scored, known, progress)
     for table in evaluation_report.tables(found).values():
         show_table(*table)

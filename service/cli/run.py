@@ -58,13 +58,14 @@ def sweep(
 ) -> None:
     """Sweep now. Exits with 1 if anything could not be fetched."""
     from ..audit import sweep_now
+    from ..intake.sweep import describe_sweep
     from ..reports.tables import write_reports
 
     here = opened(workspace, config, create=True)
     with progress_bars() as progress:
         outcomes = sweep_now(here, names or (), progress, dry_run=dry_run, any_hour=any_hour)
     for name, done in outcomes.items():
-        lines = done.lines(name)
+        lines = describe_sweep(name, done)
         if dry_run:
             hours = done.bytes / here.settings.pacs[name].megabytes_per_second / 3.6e9
             size = f"{done.series:,} series, about {done.bytes / 1e6:,.0f} MB"

@@ -8,8 +8,11 @@ _DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 
 
 def cron_trigger(expression: str) -> Any:
-    """As cron reads it. APScheduler's own reading counts weekdays from Monday, and wants both the
-    day of the month and the weekday to match, where cron wants either."""
+    """Makes an APScheduler trigger that reads the expression as cron does.
+
+    APScheduler itself counts weekdays from Monday, and wants both the day of the month and the
+    weekday to match, where cron wants either.
+    """
     from apscheduler.triggers.combining import OrTrigger
     from apscheduler.triggers.cron import CronTrigger
 

@@ -1,38 +1,37 @@
-"""Which embedding the index holds: the shipped fold pattern, or an encoder that a site trained."""
+"""The identity methods and thresholds, as the settings adjust them."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
 from dejascan.adapters.errors import UserError
-from dejascan.models.fingerprint import METHOD_VERSION
+from dejascan.models.head.method import HeadMri
+from dejascan.models.methods import METHODS, Methods
+from dejascan.models.thresholds import SHIPPED, Thresholds
 
 from .settings import CheckSettings
 
-# Strangers' fold patterns score 0 ± 0.05, and one person's in two contrasts 0.35 or more.
-FOLDS_LEAST_COSINE = 0.18
+
+def methods_of(settings: CheckSettings) -> Methods:
+    return tuple(_head(m, settings) if isinstance(m, HeadMri) else m for m in METHODS)
 
 
-@dataclass(frozen=True)
-class Method:
-    encoder: Path | None
-    version: int  # differs with the encoder, so that unlike embeddings are never compared
-    least_cosine: float
+def thresholds_of(settings: CheckSettings) -> Thresholds:
+    return replace(SHIPPED, min_score=settings.least_score)
 
 
-def method_of(settings: CheckSettings) -> Method:
-    if not settings.encoder:
-        return Method(None, METHOD_VERSION, settings.least_cosine or FOLDS_LEAST_COSINE)
-    own_gate = encoder_gate(settings.encoder)
-    digest = hashlib.sha256(str(METHOD_VERSION).encode() + settings.encoder.read_bytes()).digest()
-    version = -1 - int.from_bytes(digest[:4]) // 2
-    return Method(settings.encoder.absolute(), version, settings.least_cosine or own_gate)
+def _head(method: HeadMri, settings: CheckSettings) -> HeadMri:
+    if encoder := settings.encoder:
+        digest = hashlib.sha256(encoder.read_bytes()).hexdigest()[:16]
+        method = HeadMri(encoder_gate(encoder), encoder.absolute(), digest)
+    return replace(method, min_cosine=settings.least_cosine or method.min_cosine)
 
 
 def encoder_gate(path: Path) -> float:
+    """The cosine from which the encoder's embeddings are worth comparing."""
     try:
         with np.load(path) as stored:
             return float(stored["least_cosine"])

@@ -38,7 +38,7 @@ def _parsed_by(parse: Any) -> AfterValidator:
 
 
 def _secret(value: Any) -> Any:
-    """A secret may be given as `file:PATH`."""
+    """Reads a secret that is given as `file:PATH`."""
     if isinstance(value, str) and value.startswith("file:"):
         try:
             return Path(value.removeprefix("file:")).read_text().strip()
@@ -145,7 +145,7 @@ class WebSettings(PortSettings):
 
 
 class CheckSettings(Section):
-    """Matching. A change to the last three checks all scans again, without fingerprinting them."""
+    """How scans are matched. A change also applies to the scans that were checked before."""
 
     every_seconds: float = Field(default=60, gt=0)
     """How often new fingerprints are checked against the index."""
@@ -156,9 +156,10 @@ class CheckSettings(Section):
     T1 only. A change measures all previews again."""
     least_cosine: float | None = Field(default=None, gt=0, le=1)
     """Heads whose embeddings are this alike are compared. By default 0.18, or what was stored with
-    the encoder."""
+    the encoder. A change searches again, and keeps the pairs that are verified already."""
     least_score: float = Field(default=0, ge=0, le=1)
-    """`same_person` pairs with a lower score are not flagged. At 0, all that verify are."""
+    """`same_person` pairs with a lower score are not flagged. A change takes effect at the next
+    check, from the stored evidence."""
     compare: list[list[str]] = []
     """Sets of datasets to compare with each other. A dataset is always compared with itself. With
     no sets, all are compared."""
@@ -350,7 +351,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def settings_customise_sources(cls, settings_cls: Any, *_: Any, **sources: Any) -> Any:
-        """The environment overrides the file."""
+        """Lets the environment override the file."""
         return sources["env_settings"], sources["init_settings"]
 
     @model_validator(mode="after")

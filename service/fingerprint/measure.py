@@ -2,15 +2,15 @@
 
 from functools import cached_property, partial
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import FingerprintRow, JobState, ScanRow, VectorsRow
-from dejascan.models.types import Status
+from dejascan.adapters.db.schema import FingerprintRow
+from dejascan.adapters.db.values import JobState
 
-from ..store.fingerprints import vectors_of
+from ..store.fingerprints import store_measured
 from ..workers.jobs import AHEAD, Jobs
-from ..workers.measure import Measured, measure_previews
+from ..workers.measure import measure_previews
 from ..workers.pool import Compute
 from ..workers.progress import Progress
 from ..workspace import Workspace
@@ -36,9 +36,9 @@ class Measuring:
         self._store(leaving=AHEAD)
 
     def finish(self) -> None:
-        """Also measures what an earlier run left waiting."""
+        """Measures all that is left, including what an earlier run left waiting."""
         for key in self._db.scalars(
-            select(FingerprintRow.key).filter_by(work=JobState.WAITING)
+            select(FingerprintRow.key).filter_by(job_state=JobState.WAITING)
         ).all():
             self.add(key)
         if self._batch:
@@ -49,7 +49,7 @@ class Measuring:
     @cached_property
     def _jobs(self) -> Jobs[str]:
         device, store = self._compute.device, self._workspace.fingerprints
-        work = partial(measure_previews, store, device.name, self._workspace.method.encoder)
+        work = partial(measure_previews, store, device.name, self._workspace.methods)
         return Jobs(device.workers, work)
 
     def _submit(self) -> None:
@@ -58,43 +58,7 @@ class Measuring:
 
     def _store(self, leaving: int) -> None:
         for key, result in self._jobs.results(leaving):
-            _store_result(self._db, key, result)
+            store_measured(self._db, key, result)
             self._db.commit()
             self._done += 1
             self._progress("Fingerprinting", self._done, len(self._seen))
-
-
-def _store_result(db: Session, key: str, result: Measured | Exception) -> None:
-    row = update(FingerprintRow).filter_by(key=key).returning(FingerprintRow.id)
-    if isinstance(result, Exception):
-        db.connection().execute(row, {"work": JobState.FAILED, "problem": str(result)})
-        return
-    features, head = result.features, result.features.head
-    values = {
-        "work": JobState.DONE,
-        "problem": "",
-        "keypoints": len(features.keypoints),
-        "head_fit": head and head.fit,
-        "well_measured": bool(head and head.well_measured and features.anatomy),
-        "anatomy": features.anatomy,
-    }
-    row_id = db.connection().execute(row, values).scalar_one()
-    db.connection().execute(insert(VectorsRow), {"id": row_id, **vectors_of(*result)})
-
-
-def requeue_outdated(workspace: Workspace) -> None:
-    """Fingerprints of another method version are measured again from their previews."""
-    version = workspace.method.version
-    outdated = select(FingerprintRow.id).where(
-        (FingerprintRow.version < version) | (FingerprintRow.version > version)  # uses the index
-    )
-    with workspace.db() as db:
-        if db.scalar(outdated.limit(1)):
-            checked = update(ScanRow).filter_by(status=Status.CHECKED)
-            db.execute(
-                checked.where(ScanRow.fingerprint_id.in_(outdated)).values(status=Status.PENDING)
-            )
-            db.execute(delete(VectorsRow).where(VectorsRow.id.in_(outdated)))
-            again = update(FingerprintRow).where(FingerprintRow.id.in_(outdated))
-            db.execute(again.values(work=JobState.WAITING, version=version))
-            db.commit()

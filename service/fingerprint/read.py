@@ -6,27 +6,30 @@ from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, delete, insert, or_, select, update
+from sqlalchemy import ColumnElement, delete, insert, or_, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.engine import CASES_STALE, set_fact
 from dejascan.adapters.db.schema import (
-    FingerprintRow,
     InstanceRow,
-    JobState,
-    PairRow,
     ScanRow,
     SourceRow,
+    UidMap,
     now,
 )
+from dejascan.adapters.db.values import JobState
 from dejascan.models.types import Format, Status
 
+from ..store.comparisons import forget_evidence
+from ..store.fingerprints import fingerprint_row
+from ..store.pairs import remove_pairs
+from ..store.scans import SCAN_STATES, ScanEvent
+from ..store.sources import SOURCE_STATES, SourceEvent
 from ..workers.jobs import run_each
 from ..workers.progress import Progress
 from ..workers.read import ReadScan, not_read, read_dicom_source, read_nifti_source
 from ..workspace import Workspace
 
-WAITING_SOURCES = select(SourceRow.id).filter_by(work=JobState.WAITING).order_by(SourceRow.id)
+WAITING_SOURCES = select(SourceRow.id).filter_by(job_state=JobState.WAITING).order_by(SourceRow.id)
 
 
 def read_sources(
@@ -38,8 +41,8 @@ def read_sources(
     def jobs() -> Iterator[tuple[SourceRow, Callable[[], list[ReadScan]]]]:
         for source in filter(None, (db.get(SourceRow, n) for n in ids)):
             if source.problem:
-                problem = Status(source.problem["status"]), source.problem["reason"]
-                _store(workspace, db, source, [ReadScan("", *problem)])
+                unusable = ReadScan("", source.problem.status, source.problem.reason)
+                _store(workspace, db, source, [unusable])
                 progress("Reading", next(done), len(ids))
             else:
                 db.commit()
@@ -51,7 +54,9 @@ def read_sources(
         rows = _store(workspace, db, source, scans)
         db.commit()
         progress("Reading", next(done), len(ids))
-        yield from (f.key for row in rows if (f := row.fingerprint) and f.work is JobState.WAITING)
+        yield from (
+            f.key for row in rows if (f := row.fingerprint) and f.job_state is JobState.WAITING
+        )
 
 
 def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadScan]]:
@@ -68,11 +73,11 @@ def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadSc
 def _store(
     workspace: Workspace, db: Session, source: SourceRow, scans: list[ReadScan]
 ) -> list[ScanRow]:
-    work = JobState.FAILED if any(scan.status is Status.FAILED for scan in scans) else JobState.DONE
-    unchanged = update(SourceRow).filter_by(
-        id=source.id, signature=source.signature, work=JobState.WAITING
+    state = (
+        JobState.FAILED if any(scan.status is Status.FAILED for scan in scans) else JobState.DONE
     )
-    if not db.scalar(unchanged.values(work=work).returning(SourceRow.id)):
+    unchanged = SourceRow.id == source.id, SourceRow.signature == source.signature
+    if not SOURCE_STATES.fire(db, SourceEvent.READ, *unchanged, to=state):
         return []  # it grew or went while it was being read
     old = {row.part: row for row in db.scalars(select(ScanRow).filter_by(source_id=source.id))}
     if not source.whole:
@@ -93,7 +98,10 @@ def _store(
 
 
 def _set_aside(db: Session, old: dict[str, ScanRow], scans: list[ReadScan]) -> dict[str, ScanRow]:
-    """Stragglers that come after the spool let a series go must not take the place of its scans."""
+    """Renames the scans whose instances did not all arrive again, and returns the others.
+
+    Instances that come after the spool has let a series go must not replace its scans.
+    """
     arrived = {instance for scan in scans for instance in scan.instances.items()}
     for row in old.values():
         held = db.execute(select(InstanceRow.uid, InstanceRow.pixels).filter_by(scan_id=row.id))
@@ -114,10 +122,10 @@ def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | No
     )
     for twin in db.scalars(twins.where(same_place, ScanRow.source_id != source.id)):
         audited = twin.source.format is not Format.RECEIVED
-        if twin.source.work is JobState.GONE or (
+        if twin.source.job_state is JobState.GONE or (
             audited and not Path(twin.source.files[0]).exists()
         ):
-            twin.source.work = JobState.GONE
+            SOURCE_STATES.apply(twin.source, SourceEvent.REMOVED)
             return twin
     return None
 
@@ -125,25 +133,27 @@ def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | No
 def _fill(
     workspace: Workspace, db: Session, row: ScanRow, source: SourceRow, scan: ReadScan
 ) -> None:
-    fingerprint = _fingerprint(db, scan, workspace.method.version)
-    slices = [[piece.SOPInstanceUID, piece.Frame] for piece in scan.uids.Slices]
+    key = scan.fingerprint_key
+    fingerprint = fingerprint_row(db, key, scan.code, workspace.versions) if key else None
+    slices = [(piece.SOPInstanceUID, piece.Frame) for piece in scan.uids.Slices]
     original = _original(db, row, source, scan, slices)
-    was = (row.record_id, row.sha256, row.fingerprint_id, row.slices, row.repeat_of)
-    same = was == (source.record_id, scan.sha256, fingerprint and fingerprint.id, slices, None)
+    was = (row.sha256, row.fingerprint_id, row.repeat_of)
+    same_voxels = was == (scan.sha256, fingerprint and fingerprint.id, None) and not original
+    same = same_voxels and (row.record_id, row.slices) == (source.record_id, slices)
     if row.id and not same:
-        _invalidate(db, row)
+        _invalidate(db, row, same_voxels=same_voxels)
     if not (same and row.status is Status.CHECKED):
-        row.status = scan.status
+        SCAN_STATES.apply(row, ScanEvent.READ, Status.SKIPPED if original else scan.status)
     row.source_id, row.record_id, row.session = source.id, source.record_id, source.session
     row.part, row.reason, row.sha256, row.ranks = scan.part, scan.reason, scan.sha256, scan.ranks
     row.study_uid, row.series_uid = scan.uids.StudyInstanceUID, scan.uids.SeriesInstanceUID
-    row.facts = scan.facts | {"sop_class": scan.uids.SOPClassUID}
-    row.identity, row.slices, row.read_at = scan.identity, slices, now()
+    row.attributes = scan.attributes
+    row.study_tags, row.slices, row.read_at = scan.study_tags, slices, now()
     row.nifti = str(scan.nifti.relative_to(workspace.folder)) if scan.nifti else None
     row.derived, row.irregular = scan.derived, scan.irregular
     row.fingerprint, row.repeat_of = fingerprint, original
     if original:
-        row.status, row.ranks, row.fingerprint = Status.SKIPPED, None, None
+        row.ranks, row.fingerprint = None, None
         row.reason = f"the same record, UIDs and pixels as scan {original}"
     db.add(row)
     db.flush()
@@ -153,52 +163,34 @@ def _fill(
 
 
 def _original(
-    db: Session, row: ScanRow, source: SourceRow, scan: ReadScan, slices: list[list]
+    db: Session, row: ScanRow, source: SourceRow, scan: ReadScan, slices: UidMap
 ) -> int | None:
-    """The same DICOM, from a folder and over the network, is one scan."""
-    if not (scan.identity and scan.ranks):
+    """Finds the scan that has the same record, UIDs and pixels.
+
+    The same DICOM, from a folder and over the network, is one scan.
+    """
+    if not (scan.study_tags and scan.ranks):
         return None
     twins = select(ScanRow).filter_by(
         ranks=scan.ranks, sha256=scan.sha256, record_id=source.record_id
     )
     return next(
-        (t.id for t in db.scalars(twins) if t is not row and t.identity and t.slices == slices),
+        (t.id for t in db.scalars(twins) if t is not row and t.study_tags and t.slices == slices),
         None,
     )
 
 
-def _fingerprint(db: Session, scan: ReadScan, version: int) -> FingerprintRow | None:
-    if not scan.fingerprint_key:
-        return None
-    known = select(FingerprintRow).filter_by(key=scan.fingerprint_key)
-    row = db.scalar(known.execution_options(populate_existing=True))
-    if not row:
-        row = FingerprintRow(key=scan.fingerprint_key, code=scan.code, version=version)
-        db.add(row)
-    if row.work is not JobState.DONE:
-        row.work = JobState.WAITING
-    db.flush()
-    return row
-
-
-def _invalidate(db: Session, row: ScanRow) -> None:
-    """Drops what was known of the scan's old content, and has those that leant on it redone."""
-    of_scan = or_(PairRow.a_id == row.id, PairRow.b_id == row.id)
-    partners = {
-        n for pair in db.execute(select(PairRow.a_id, PairRow.b_id).where(of_scan)) for n in pair
-    }
-    checked = update(ScanRow).where(ScanRow.id != row.id, ScanRow.status == Status.CHECKED)
-    db.execute(checked.where(ScanRow.id.in_(partners)).values(status=Status.PENDING))
-    db.execute(delete(PairRow).where(of_scan))
-    set_fact(db, CASES_STALE, "yes")
+def _invalidate(db: Session, row: ScanRow, *, same_voxels: bool = False) -> None:
+    """Drops what no longer holds of a scan, and has the scans that depended on it done again."""
+    SCAN_STATES.fire(db, ScanEvent.CHECK_AGAIN, ScanRow.id.in_(remove_pairs(db, row.id)))
+    forget_evidence(db, row.id, same_voxels=same_voxels)
     db.execute(delete(InstanceRow).filter_by(scan_id=row.id))
     repeats = select(ScanRow.source_id).filter_by(repeat_of=row.id)
-    again = update(SourceRow).where(SourceRow.id.in_(repeats), SourceRow.work != JobState.GONE)
-    db.execute(again.values(work=JobState.WAITING))
+    SOURCE_STATES.fire(db, SourceEvent.READ_AGAIN, SourceRow.id.in_(repeats))
 
 
 def remove_gone(db: Session, *which: ColumnElement[bool]) -> bool:
-    gone = select(SourceRow.id).filter_by(work=JobState.GONE).where(*which)
+    gone = select(SourceRow.id).filter_by(job_state=JobState.GONE).where(*which)
     if not db.scalar(gone.limit(1)):
         return False
     for row in db.scalars(select(ScanRow).where(ScanRow.source_id.in_(gone))).all():

@@ -6,16 +6,15 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import select
 
-from dejascan.adapters.db.schema import FolderRow
+from dejascan.adapters.db.schema import FolderHeaders, FolderRow
 from dejascan.adapters.dicom.header import Header, read_header
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.files import short_digest
 from dejascan.adapters.formats.folders import Folder, absence, stamp
-from dejascan.models.types import Format, Record, Status
+from dejascan.models.types import Format, Problem, Record
 
 from ..store.sources import Source, unusable
 from ..workers.jobs import run_each
@@ -25,7 +24,6 @@ from ..workspace import Workspace
 
 HEADERS_A_JOB = 500
 
-Headers = dict[str, Any]  # by file name: the fields of its `Header`, or a status and a reason
 Stamps = dict[str, str]  # by file name
 
 
@@ -42,8 +40,8 @@ def series_in(
     for (folder, given), own_stamps, own_headers in zip(listings, stamps, headers, strict=True):
         for name, found in own_headers.items():
             path = os.path.join(folder.path, name)  # noqa: PTH118 - a Path for each costs seconds
-            if isinstance(found, dict):
-                yield unusable(path, given, Status(found["status"]), found["reason"])
+            if isinstance(found, Problem):
+                yield unusable(path, given, found.status, found.reason)
                 continue
             header = Header(*found)
             record = _record(workspace, given, header)
@@ -67,8 +65,8 @@ def _headers(
     stamps: list[Stamps],
     workers: Executor,
     progress: Progress,
-) -> list[Headers]:
-    """From the database for folders that have not changed, else read by the workers."""
+) -> list[FolderHeaders]:
+    """Takes the headers of unchanged folders from the database, and has workers read the rest."""
     with workspace.db() as db:
         keys = [
             {"path": str(folder.path), "signature": short_digest(own)}
@@ -96,25 +94,25 @@ def _headers(
     return headers
 
 
-def _names_forgotten(workspace: Workspace, given: Record, headers: Headers) -> bool:
-    read = (Header(*found) for found in headers.values() if isinstance(found, list))
+def _names_forgotten(workspace: Workspace, given: Record, headers: FolderHeaders) -> bool:
+    read = (Header(*found) for found in headers.values() if isinstance(found, tuple))
     records = {_record(workspace, given, header) for header in read}
     return any(record in workspace.forgotten for record in records)
 
 
-def read_headers(folder: Path, names: list[str]) -> Headers:
+def read_headers(folder: Path, names: list[str]) -> FolderHeaders:
     """Runs in a worker."""
-    headers: Headers = {}
+    headers: FolderHeaders = {}
     for name in names:
         try:
             if absent := absence(folder / name):
                 raise UnreadableError(absent)
-            headers[name] = list(vars(read_header(folder / name)).values())
+            headers[name] = tuple(vars(read_header(folder / name)).values())
         except (SkippedError, UnreadableError) as error:
             headers[name] = _problem(error)
     return headers
 
 
-def _problem(error: Exception) -> dict[str, str]:
+def _problem(error: Exception) -> Problem:
     scan = not_read(error)
-    return {"status": scan.status, "reason": scan.reason}
+    return Problem(scan.status, scan.reason)

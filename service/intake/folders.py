@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from dejascan.adapters.db.engine import fact, set_fact
+from dejascan.adapters.db.state import get_state, set_state
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table
 from dejascan.adapters.formats.folders import (
@@ -20,7 +20,7 @@ from dejascan.adapters.formats.folders import (
     without_contrast,
 )
 from dejascan.adapters.formats.nifti import is_nifti, stem_of
-from dejascan.models.types import Format, Record, Status
+from dejascan.models.types import Format, Problem, Record, Status
 
 from ..store.sources import Source, unusable
 from ..workers.progress import Progress
@@ -40,7 +40,7 @@ def check_audit_paths(paths: Sequence[Path]) -> None:
 
 
 def absolute(path: str | Path) -> str:
-    """With links kept: git-annex hides names behind them."""
+    """Makes a path absolute without resolving links, behind which git-annex hides names."""
     return os.path.abspath(path)  # noqa: PTH100
 
 
@@ -60,7 +60,8 @@ class Discovery:
         found, listings = self._folder(path)
         found += series_in(self._workspace, listings, self._workers, self._progress)
         if all(
-            s.format is Format.OTHER and s.problem and s.problem[0] is Status.SKIPPED for s in found
+            s.format is Format.OTHER and s.problem and s.problem.status is Status.SKIPPED
+            for s in found
         ):
             raise UserError(f"{path} holds no DICOM or NIfTI files.")
         return found
@@ -93,7 +94,7 @@ class Discovery:
     def _folder(
         self, root: Path, given: Record | None = None
     ) -> tuple[list[Source], list[tuple[Folder, Record]]]:
-        """The sources that names tell, and the files that may be DICOM."""
+        """Walks a folder. Returns the sources that names tell, and the files that may be DICOM."""
         found, listings = [], []
         for folder in walk(root, self._workspace.folder):
             home = folder.bids_root or root
@@ -114,7 +115,7 @@ class Discovery:
             if names := others.pop("", None):
                 listings.append((replace(folder, names=names), record))
             if others:
-                left_out = Status.SKIPPED, min(others)
+                left_out = Problem(Status.SKIPPED, min(others))
                 found.append(Source(str(folder.path), Format.DICOM, record, problem=left_out))
         return found, listings
 
@@ -123,21 +124,24 @@ class Discovery:
         with self._workspace.db() as db:
             for depth in range(1, len(folder.parts) + 1):
                 name = "/".join(folder.parts[-depth:])
-                holder = fact(db, f"dataset {name}")
+                holder = get_state(db, f"dataset {name}")
                 if holder == str(folder) or not (holder and Path(holder).exists()):
                     break
-            set_fact(db, f"dataset {name}", str(folder))
+            set_state(db, f"dataset {name}", str(folder))
             db.commit()
         return name
 
 
 def _record(dataset: str, inside: str) -> Record:
-    """Without a `sub-` label, files share a record if their paths differ only in a contrast."""
+    """Names the record of a NIfTI file by its path.
+
+    Without a `sub-` label, files share a record if their paths differ only in a contrast.
+    """
     return Record(dataset, bids_entity(inside, "sub") or without_contrast(stem_of(inside)))
 
 
 def _nifti(path: str, record: Record, inside: str, left_out: str = "") -> Source:
     signature = f"{stamp(path)} {stamp(f'{stem_of(path)}.json')}"
-    problem = (Status.SKIPPED, left_out) if left_out else None
+    problem = Problem(Status.SKIPPED, left_out) if left_out else None
     session = bids_entity(inside, "ses")
     return Source(path, Format.NIFTI, record, session, [path], signature, problem=problem)

@@ -90,7 +90,7 @@ class ListenerProcess:
 
 
 def _listen_until_closed(intake: Intake, parent: Connection) -> None:
-    """The listener's process. It tells its parent of any problem, and ends when the parent does."""
+    """Runs the listener's process, which reports any problem and ends when its parent does."""
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
     start_logging()

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Select, delete, select, update
+from sqlalchemy import ColumnElement, Select, delete, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import HoldingRow, JobState, RecordRow, SourceRow
+from dejascan.adapters.db.schema import HoldingRow, RecordRow, SourceRow
+from dejascan.adapters.db.values import JobState
 from dejascan.adapters.dicom.header import subject_of
 from dejascan.adapters.network.listing import Row
 from dejascan.adapters.network.pacs import Pacs
 from dejascan.adapters.storage.spool import Series
 from dejascan.models.types import Format, Record
 
-from ..store.sources import record_row
+from ..store.sources import SOURCE_STATES, SourceEvent, record_row
 
 # If this many studies, and half of all, vanish at once, a login has more likely lost its rights.
 MAX_VANISHED = 20
@@ -38,9 +39,10 @@ class Departures:
     refiled: int = 0
 
     def follow(self, pacs: Pacs, listed: Collection[Study], go_on: Callable[[], None]) -> bool:
-        """False if so many are missing that none was let go.
+        """Removes or re-files the known studies that the listing lacks.
 
-        A study that the listing lacks is asked for by UID, as a listing can skip one.
+        Each is first asked for by UID, as a listing can skip one. Returns False, and changes
+        nothing, if too many are missing.
         """
         held = select(HoldingRow.study_uid, HoldingRow.subject).filter_by(pacs=self.name)
         routed = select(SourceRow.session, RecordRow.subject).join(SourceRow.record)
@@ -66,7 +68,10 @@ class Departures:
     def let_go(
         self, study: Study, *which: ColumnElement[bool], moved_to: str | None = None
     ) -> None:
-        """Re-filing renames the source, so that its scans keep their IDs when it is read again."""
+        """Removes or re-files the study's sources, unless another PACS still holds them.
+
+        Re-filing renames the source, so that its scans keep their IDs when it is read again.
+        """
         db, (study_uid, subject) = self.db, study
         elsewhere = select(HoldingRow).filter_by(study_uid=study_uid, subject=subject)
         others = db.scalars(elsewhere.where(HoldingRow.pacs != self.name)).all()
@@ -77,14 +82,15 @@ class Departures:
             key = Series(record.dataset, record.subject, study_uid, source.label).key
             if moved_to and not db.scalar(select(SourceRow.id).filter_by(key=key)):
                 source.key, source.record, source.signature = key, record_row(db, record), ""
-                source.files, source.work, source.origin = [], JobState.MOVED, self.name
+                source.files, source.origin = [], self.name
+                SOURCE_STATES.apply(source, SourceEvent.REFILED)
                 self.refiled += 1
             else:
-                source.work = JobState.GONE
+                SOURCE_STATES.apply(source, SourceEvent.REMOVED)
                 self.removed += 1
 
     def drop_unfetched(self) -> None:
-        """After a whole sweep: what was re-filed, and is no longer wanted."""
-        moved = update(SourceRow).filter_by(work=JobState.MOVED, origin=self.name)
-        self.db.execute(moved.values(work=JobState.GONE))
+        """Removes the sources that were re-filed, but that a whole sweep has not fetched again."""
+        moved = SourceRow.job_state == JobState.MOVED, SourceRow.origin == self.name
+        SOURCE_STATES.fire(self.db, SourceEvent.REMOVED, *moved)
         self.db.commit()

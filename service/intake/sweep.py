@@ -3,15 +3,16 @@
 import threading
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 from filelock import FileLock
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import HoldingRow, SourceRow, SweepRow
+from dejascan.adapters.db.values import SweepOutcome
 from dejascan.adapters.errors import PacsError, SkippedError, UnreadableError
 from dejascan.adapters.files import short_digest
 from dejascan.adapters.network.listing import Row, StudyListing, list_series
@@ -20,7 +21,7 @@ from dejascan.models.types import Record
 
 from ..config.clients import connect
 from ..config.cron import within_hours
-from ..store.sources import register_received
+from ..store.sources import register_received, set_whole
 from ..workers.progress import Progress, silently
 from ..workspace import Workspace
 from .receive import Intake
@@ -30,25 +31,12 @@ USUAL_BYTES = {"CT": 530_000, "MR": 300_000}  # an uncompressed instance, for dr
 _FILTERS = {"modalities", "descriptions", "skip_descriptions"}
 
 
-@dataclass
-class Outcome:
-    studies: int = 0
-    series: int = 0  # fetched, or in a dry run to fetch
-    bytes: int = 0
-    removed: int = 0
-    refiled: int = 0
-    failed: int = 0
-    problems: list[str] = field(default_factory=list)  # each kind once; none holds an identifier
-
-    def lines(self, name: str) -> list[str]:
-        fetched = f"{self.series:,} series, {self.bytes / 1e6:,.0f} MB"
-        changes = f"{self.refiled} re-filed, {self.removed} removed, {self.failed} failed"
-        counts = f"{self.studies:,} studies. Fetched {fetched}; {changes}"
-        return [f"{name}: {words}." for words in (counts, *self.problems)]
-
-    def note(self, problem: str) -> None:
-        if problem not in self.problems:
-            self.problems.append(problem)
+def describe_sweep(name: str, outcome: SweepOutcome) -> list[str]:
+    """A line of counts, and a line for each problem."""
+    fetched = f"{outcome.series:,} series, {outcome.bytes / 1e6:,.0f} MB"
+    changes = f"{outcome.refiled} re-filed, {outcome.removed} removed, {outcome.failed} failed"
+    counts = f"{outcome.studies:,} studies. Fetched {fetched}; {changes}"
+    return [f"{name}: {words}." for words in (counts, *outcome.problems)]
 
 
 class _StoppedError(Exception):
@@ -66,10 +54,10 @@ class Sweep:
     progress: Progress = silently
     stop: threading.Event = field(default_factory=threading.Event)
 
-    def run(self) -> Outcome:
+    def run(self) -> SweepOutcome:
         self._settings = self.workspace.settings.pacs[self.name]
         self._pacs = connect(self.workspace.settings, self.name)
-        self._outcome, finished = Outcome(), False
+        self._outcome, finished = SweepOutcome(), False
         lock = FileLock(self.workspace.folder / f"sweep-{short_digest(self.name)[:8]}.lock")
         with lock, self.workspace.db() as db:
             done_before = db.scalar(select(SweepRow.id).filter_by(pacs=self.name, finished=True))
@@ -89,7 +77,7 @@ class Sweep:
             db.rollback()
             self._outcome.removed, self._outcome.refiled = departures.removed, departures.refiled
             if not self.dry_run:
-                db.add(SweepRow(pacs=self.name, finished=finished, outcome=asdict(self._outcome)))
+                db.add(SweepRow(pacs=self.name, finished=finished, outcome=self._outcome))
                 db.commit()
         return self._outcome
 
@@ -168,7 +156,7 @@ class Sweep:
                 return
             self._outcome.series += 1
             ids = sources.with_only_columns(SourceRow.id)
-            db.execute(update(SourceRow).where(SourceRow.id.in_(ids)).values(whole=True))
+            set_whole(db, True, SourceRow.id.in_(ids))
         holding.series = holding.series | {uid: count}
         db.add(holding)
         db.commit()
@@ -209,7 +197,10 @@ class Sweep:
         pace(0)
 
     def _forgotten(self, subject: str) -> bool:
-        """Where only the images tell the dataset, they are fetched, and dropped on arrival."""
+        """Whether the subject was forgotten, as far as a listing can tell.
+
+        Where only the images tell the dataset, they are fetched, and dropped on arrival.
+        """
         datasets = self.workspace.settings.datasets
         record = Record(datasets.of("", self._settings.ae_title or "", ""), subject)
         return (
@@ -218,7 +209,7 @@ class Sweep:
         )
 
     def _failed(self, error: PacsError) -> None:
-        """One series does not stop the sweep, but a PACS that no longer answers does."""
+        """Notes a failure. The sweep goes on unless the PACS no longer answers."""
         self._outcome.failed += 1
         self._outcome.note(str(error))
         self._go_on()

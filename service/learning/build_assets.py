@@ -13,20 +13,21 @@ from torch import nn
 
 from dejascan.adapters.formats.csv_files import Row, read_table
 from dejascan.adapters.formats.nifti import canonical, read_nifti
+from dejascan.models import impostor_scores
 from dejascan.models.features.extract import measure
 from dejascan.models.fingerprint import Preview
 from dejascan.models.head import template, translation
 from dejascan.models.head.alignment import align
+from dejascan.models.head.comparison import compare_folds
+from dejascan.models.head.method import HeadMri
 from dejascan.models.head.template import Template
 from dejascan.models.imaging.grid import Grid
+from dejascan.models.imaging.loaded_scan import LoadedScan
 from dejascan.models.imaging.preview import as_grid, make_preview
 from dejascan.models.training.template import fit_contrast, fit_template, with_translations
 from dejascan.models.training.translation import fit_translator, real_example, synthetic_example
 from dejascan.models.types import Contrast
-from dejascan.models.verify import impostor_scores
-from dejascan.models.verify.cortical_pattern import compare_folds
 from dejascan.models.verify.image_similarity import overlay
-from dejascan.models.verify.loaded_scan import LoadedScan
 from dejascan.models.volume import unpadded
 
 STRANGER_PAIRS = 400
@@ -53,8 +54,10 @@ def main(volumes: Path, mni: Path, assets: Path) -> None:
     template.SHIPPED, translation.SHIPPED = (
         assets / m.SHIPPED.name for m in (template, translation)
     )
+    template.shipped_template.cache_clear()
+    translation.shipped_translator.cache_clear()
     counts = _strangers([p for p, row in zip(previews, rows, strict=True) if row["use"] == "t1"])
-    (assets / impostor_scores.SHIPPED.name).write_text(json.dumps(vars(counts)) + "\n")
+    (assets / impostor_scores.SHIPPED.name).write_text(json.dumps(counts) + "\n")
 
 
 def _fit(contrast: Contrast, t1: Template, scans: Scans) -> tuple[Template, nn.Module]:
@@ -96,21 +99,24 @@ def _start(mni: Path) -> Grid:
     )
 
 
-def _strangers(previews: list[Preview]) -> impostor_scores.Strangers:
-    sides = [LoadedScan(measure([p], "cpu")[0], lambda p=p: p, lambda: None) for p in previews]  # type: ignore[misc]
-    pairs = list(itertools.combinations(sides, 2))
-    detail, folds = [], []
-    for a, b in pairs[:: len(pairs) // STRANGER_PAIRS]:
-        if a.features.head and b.features.head:
-            placed = compare_folds(a, b)
-            found = overlay(a.image, b.image, placed.transform)
-            detail += [found.correlation] if found else []
-            folds.append(compare_folds(a, b, register=True).correlation)
-    counts = (
-        np.histogram(np.clip(scores, 0, 1), impostor_scores.BINS, (0, 1))[0]
-        for scores in (detail, folds)
-    )
-    return impostor_scores.Strangers(*(histogram.tolist() for histogram in counts))
+def _loaded(preview: Preview) -> LoadedScan:
+    return LoadedScan(measure([preview], "cpu")[0], lambda: preview, lambda: None, "cpu")
+
+
+def _strangers(previews: list[Preview]) -> dict[str, list[int]]:
+    """Histograms of the scores that pairs of these unrelated heads get."""
+    scans = map(_loaded, previews)
+    heads = [scan for scan in scans if HeadMri.name in scan.fingerprint.signatures]
+    pairs = list(itertools.combinations(heads, 2))
+    scores: dict[str, list[float]] = {"overlay": [], HeadMri.name: []}
+    for a, b in pairs[:: max(len(pairs) // STRANGER_PAIRS, 1)]:
+        if found := overlay(a.image, b.image, compare_folds(a, b).transform, HeadMri.name):
+            scores["overlay"].append(found[0].correlation)
+        scores[HeadMri.name].append(compare_folds(a, b, register=True).correlation)
+    return {
+        name: np.histogram(np.clip(own, 0, 1), impostor_scores.BINS, (0, 1))[0].tolist()
+        for name, own in scores.items()
+    }
 
 
 if __name__ == "__main__":

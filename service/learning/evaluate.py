@@ -12,16 +12,19 @@ import numpy as np
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table
 from dejascan.adapters.search.index import Centroids, Entry, Index
-from dejascan.models.fingerprint import FoldMargin
+from dejascan.models.decision import Verdict, match_of
+from dejascan.models.thresholds import SHIPPED
 from dejascan.models.training import metrics
 from dejascan.models.types import Kind, Matcher, Record
 
 from ..cases.components import DisjointSets
 from ..cases.groups import Linkage
-from ..store.fingerprints import vectors_of
-from ..workers import verify
+from ..store.fingerprints import indexed_descriptors
+from ..store.pairs import Pair
+from ..workers.evaluate import FoldMargin, encodings, fold_margin
 from ..workers.jobs import run_each
 from ..workers.progress import Progress
+from ..workers.verify import compare
 from ..workspace import Workspace
 from .labelled_scans import KnownHead, known_heads
 
@@ -80,7 +83,7 @@ def evaluate(
     if not (len(own) and len(strangers)):
         raise UserError("Evaluating takes head MRI of two records or more, and one with two scans.")
 
-    vectors = each("Encoding", (partial(verify.encodings, head.scan, encoders) for head in heads))
+    vectors = each("Encoding", (partial(encodings, head.scan, encoders) for head in heads))
     folds, slabs, *trained = (np.array(kind) for kind in zip(*vectors, strict=True))
     embeddings = {DEFAULT: folds, "PCA": metrics.pca_embeddings(slabs)}
     embeddings |= {str(path): found for path, found in zip(encoders, trained, strict=True)}
@@ -93,13 +96,14 @@ def evaluate(
         rng.permutation(own)[:MAX_VERIFIED],
         strangers[np.sort(rng.permutation(len(strangers))[:MAX_STRANGERS])],
     )
-    verdicts = each(
+    evidence = each(
         "Verifying",
-        (partial(verify.compare, heads[a].scan, heads[b].scan, list(Matcher)) for a, b in own),
+        (partial(compare, heads[a].scan, heads[b].scan, list(Matcher)) for a, b in own),
     )
+    verdicts = [match_of(measured, SHIPPED) for measured in evidence]
     margins = each(
         "Sampling strangers",
-        (partial(verify.fold_margin, heads[a].scan, heads[b].scan) for a, b in strangers),
+        (partial(fold_margin, heads[a].scan, heads[b].scan) for a, b in strangers),
     )
     with workspace.db() as db:
         linkage = Linkage(db)
@@ -135,28 +139,31 @@ def _equal(records: list[Record]) -> np.ndarray:
 
 
 def _jaccards(heads: list[KnownHead]) -> np.ndarray:
-    features = (head.scan.store.features(head.scan.key) for head in heads)
-    entries = [
-        Entry(n, bytes(512), None, vectors_of(f)["descriptors"]) for n, f in enumerate(features)
-    ]
-    (index := Index(Centroids.of(entries, len(entries)))).add(entries)
+    features = (head.scan.store.fingerprint(head.scan.key).features for head in heads)
+    entries = [Entry(n, bytes(512), {}, indexed_descriptors(f)) for n, f in enumerate(features)]
+    (index := Index(Centroids.of(entries, len(entries)), ())).add(entries)
     scores = np.zeros((len(heads), len(heads)))
     for entry in entries:
-        for other, score in index.search([entry], [{entry.id}], 1)[0][Matcher.KEYPOINTS]:
+        for other, score in index.search([entry], [{entry.id}])[0][Matcher.KEYPOINTS]:
             scores[entry.id, other] = score
     return (scores + scores.T) / 2
 
 
-def _at_threshold(least: float, verdicts: list, linkage: Linkage) -> tuple[float, int, int]:
-    def passes(found: Any) -> bool:
-        return bool(found) and (found.kind is not Kind.SAME_PERSON or found.score >= least)
+def _at_threshold(
+    least: float, verdicts: list[Verdict | None], linkage: Linkage
+) -> tuple[float, int, int]:
+    def passes(found: Verdict | Pair | None) -> bool:
+        return found is not None and (found.kind is not Kind.SAME_PERSON or found.score >= least)
 
     cases = sum(any(map(passes, pairs)) for pairs in linkage.pairs_of.values())
     return least, sum(map(passes, verdicts)), cases
 
 
 def _false_cases(margins: list[FoldMargin]) -> dict[tuple[str, int], np.ndarray]:
-    """Within a contrast this leaves out the test of the images, and so errs on the high side."""
+    """Extrapolates the number of false cases, for each tail and archive size.
+
+    Within a contrast this leaves out the test of the images, and so errs on the high side.
+    """
     chances = dict.fromkeys(("normal", "exponential"), np.zeros(3))
     for threshold in {margin.threshold for margin in margins}:
         own = [margin for margin in margins if margin.threshold == threshold]
@@ -173,7 +180,7 @@ def _false_cases(margins: list[FoldMargin]) -> dict[tuple[str, int], np.ndarray]
 def _sensitivity(
     linkage: Linkage, known: Sequence[tuple[Record, Record]]
 ) -> tuple[int, int, float, float]:
-    """By the pairs that were found, whatever reviewers or imported links say."""
+    """Counts the known pairs that matching found, whatever reviewers or imported links say."""
     linked: DisjointSets[Record] = DisjointSets()
     for pair in linkage.pairs:
         linked.join(pair.a.record, pair.b.record)

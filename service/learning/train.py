@@ -11,6 +11,7 @@ import torch
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import durable, short_digest
 from dejascan.models.head.encoder import Encoder
+from dejascan.models.head.method import Head
 from dejascan.models.imaging.preview import as_grid
 from dejascan.models.training.encoder import PRESETS, Aligned, fit_encoder
 from dejascan.models.training.metrics import Retrieval, retrieval
@@ -43,7 +44,10 @@ def train(
     seed: int,
     progress: Progress,
 ) -> Trained:
-    """An interrupted run with the same data and options goes on from its last epoch."""
+    """Trains an encoder, scores it, and writes it to `out`.
+
+    An interrupted run with the same data and options goes on from its last epoch.
+    """
     preset = replace(PRESETS[preset_name], epochs=epochs or PRESETS[preset_name].epochs)
     device = find_device(workspace.settings.compute.device)
     splits = split_people(workspace, seed)
@@ -77,11 +81,14 @@ def train(
 
 
 def split_people(workspace: Workspace, seed: int) -> dict[str, People]:
-    """8:1:1. Of records that the audit links, only the first is used, so nobody is on two sides."""
+    """Splits people 8:1:1 for training, validation and test.
+
+    Of records that the audit links, only the first is used, so nobody is on two sides.
+    """
     by_record = defaultdict(list)
     for head in known_heads(workspace):
-        found = head.scan.store.features(head.scan.key).head
-        if head.record == head.family and found and found.contrast is Contrast.T1:
+        found = Head.of(head.scan.store.fingerprint(head.scan.key))
+        if head.record == head.family and found.contrast is Contrast.T1:
             by_record[head.record].append(head.scan)
     if len(by_record) < MIN_PEOPLE:
         raise UserError(
@@ -99,9 +106,8 @@ def split_people(workspace: Workspace, seed: int) -> dict[str, People]:
 
 @lru_cache(maxsize=256)
 def _aligned(scan: ScanFiles) -> Aligned:
-    image, head = as_grid(scan.store.preview(scan.key), "cpu"), scan.store.features(scan.key).head
-    assert head
-    return image, image.tensor(head.transform)
+    image = as_grid(scan.store.preview(scan.key), "cpu")
+    return image, image.tensor(Head.of(scan.store.fingerprint(scan.key)).transform)
 
 
 def _scores(encoder: Encoder, people: People) -> tuple[np.ndarray, np.ndarray]:

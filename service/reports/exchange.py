@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.db.schema import FingerprintRow, RecordRow, ScanRow
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table, write_table
-from dejascan.adapters.search.codes import CodeIndex, code_centres
+from dejascan.adapters.search.codes import CodeIndex, code_centroids
 from dejascan.models.features.copy_code import CODE_BITS
 
 from ..store.scans import COMPARABLE, SCANS, Scan
@@ -23,7 +23,10 @@ MATCH_COLUMNS = ("match", "scan_id", "scan", "dataset", "subject", "their_sha256
 
 
 def export_codes(workspace: Workspace, path: Path, datasets: Sequence[str]) -> int:
-    """Rows are in the order of their digests, which tells nothing of who belongs to whom."""
+    """Writes each scan's digests and copy code, and returns how many it wrote.
+
+    Rows are in the order of their digests, which tells nothing of who belongs to whom.
+    """
     with workspace.db() as db:
         rows = {(FORMAT, s.sha256, s.ranks, code.hex()) for s, code in _own(db, datasets)}
     write_table(path, (*COLUMNS, "copy_code"), sorted(rows))
@@ -31,7 +34,10 @@ def export_codes(workspace: Workspace, path: Path, datasets: Sequence[str]) -> i
 
 
 def check_codes(workspace: Workspace, path: Path, out: Path) -> Counter[str]:
-    """A match by code alone is a hint: stripped brains of strangers have alike codes too."""
+    """Writes the matches with another site's file to `out`, and counts them by sort.
+
+    A match by code alone is a hint: stripped brains of strangers have alike codes too.
+    """
     by_values, by_ranks, codes = set(), {}, {}
     for line, row in read_table(path, COLUMNS, ("copy_code",)):
         if row["format"].lower() != FORMAT:
@@ -53,7 +59,7 @@ def check_codes(workspace: Workspace, path: Path, out: Path) -> Counter[str]:
     with workspace.db() as db:
         own = _own(db, ())
     theirs = list(codes)
-    index = CodeIndex(code_centres(theirs, len(theirs)))
+    index = CodeIndex(code_centroids(theirs, len(theirs)))
     index.add(theirs, np.arange(len(theirs)))
     coded = [code for _, code in own if code]
     nearest = dict(zip(coded, index.search(coded, 1), strict=True))

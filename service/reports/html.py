@@ -11,6 +11,7 @@ from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.files import durable
 
 from ..cases.groups import Linkage
+from ..cases.sentences import describe_pair
 from ..review.accounts import OWNER
 from ..review.images import Shown, faceless_png
 from ..review.overlaps import levels, matrices
@@ -31,10 +32,10 @@ def write_overview(
             pair, picture = strongest_first(pairs)[0], ""
             if len(cases) < PICTURED_CASES and pair.a.measured and pair.b.measured:
                 with suppress(UnreadableError):
-                    png = faceless_png(Shown.of(workspace, db, pair))
+                    png = faceless_png(Shown.of(workspace, pair))
                     picture = base64.b64encode(png).decode()
             case = summary_of(linkage.cases[case_id], linkage.records_of(case_id), OWNER)
-            cases.append((case, pair.evidence, picture))
+            cases.append((case, describe_pair(pair), picture))
     shared = {
         "summary": summary,
         "levels": levels(db, OWNER),

@@ -11,10 +11,11 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import RecordRow, ScanRow, SourceRow
 from dejascan.adapters.formats.csv_files import write_table
-from dejascan.models.types import Format, Kind, Status
+from dejascan.models.types import STANDING, Format, Kind, Status
 
 from ..cases.gather import linked_cases
 from ..cases.groups import Linkage
+from ..cases.sentences import describe_pair
 from ..store.pairs import Pair, strongest_first
 from ..store.scans import CHECKS
 from ..workspace import Workspace
@@ -36,7 +37,7 @@ def write_reports(workspace: Workspace) -> Summary:
     with workspace.db() as db:
         linkage = Linkage(db)
         pairs = sorted(linkage.pairs, key=lambda p: (not p.case_id, p.case_id or 0, p.ids))
-        standing = (case for case in linkage.cases.values() if not case.rejected)
+        standing = (case for case in linkage.cases.values() if case.status in STANDING)
         summary = Summary(folder, Counter(p.kind for p in pairs), Counter(c.kind for c in standing))
         _write(folder / "scans.csv", SCAN_COLUMNS, _scan_rows(workspace, db, summary))
         _write(folder / "pairs.csv", PAIR_COLUMNS, (_pair_row(pair, linkage) for pair in pairs))
@@ -59,23 +60,29 @@ def _scan_rows(workspace: Workspace, db: Session, summary: Summary) -> Iterator[
     query = select(
         *(ScanRow.id, SourceRow.label, SourceRow.format, RecordRow.dataset, RecordRow.subject),
         *(ScanRow.session, ScanRow.part, ScanRow.status, ScanRow.reason, ScanRow.sha256),
-        *(ScanRow.facts, ScanRow.study_uid, ScanRow.series_uid, ScanRow.nifti, *CHECKS.values()),
+        *(
+            ScanRow.attributes,
+            ScanRow.study_uid,
+            ScanRow.series_uid,
+            ScanRow.nifti,
+            *CHECKS.values(),
+        ),
     )
     query = query.join(ScanRow.source).join(ScanRow.record).outerjoin(ScanRow.fingerprint)
     for scan in db.connection().execute(query.order_by(ScanRow.id)):
-        facts, checks = scan.facts, list(itertools.compress(CHECKS, scan[-len(CHECKS) :]))
+        shown, checks = scan.attributes, list(itertools.compress(CHECKS, scan[-len(CHECKS) :]))
         summary.statuses[scan.status] += 1
         summary.checks.update(checks)
         if scan.status is not Status.CHECKED:
             summary.reasons[scan.status, scan.reason] += 1
-        label = scan.label if scan.format is Format.RECEIVED else facts.get("file", scan.label)
+        label = scan.label if scan.format is Format.RECEIVED else shown.file or scan.label
         shape, spacing = (
-            "x".join(f"{n:g}" for n in facts.get(k, ())) for k in ("shape", "spacing")
+            "x".join(f"{n:g}" for n in sizes) for sizes in (shown.shape, shown.spacing)
         )
         yield (
             scan.id, label, scan.dataset, scan.subject, scan.session,
             scan.part if scan.sha256 else "", scan.status, scan.reason, " ".join(checks),
-            scan.sha256, facts.get("modality"), shape, spacing, scan.study_uid, scan.series_uid,
+            scan.sha256, shown.modality, shape, spacing, scan.study_uid, scan.series_uid,
             scan.nifti and f"{workspace.folder}/{scan.nifti}",
         )  # fmt: skip
 
@@ -89,7 +96,7 @@ def _pair_row(pair: Pair, linkage: Linkage) -> Sequence[object]:
     case = linkage.cases.get(pair.case_id or 0)
     return (
         pair.kind, *a, *b, pair.score, pair.level, pair.case_id, case and case.status,
-        pair.evidence, pair.routes,
+        describe_pair(pair), " ".join(pair.matchers),
     )  # fmt: skip
 
 
@@ -100,7 +107,7 @@ def _case_rows(linkage: Linkage) -> Iterator[Sequence[object]]:
     """One row for each record in a case."""
     links = linked_cases(linkage.pairs)
     for case_id, pairs in sorted(linkage.pairs_of.items()):
-        case, evidence = linkage.cases[case_id], strongest_first(pairs)[0].evidence
+        case, evidence = linkage.cases[case_id], describe_pair(strongest_first(pairs)[0])
         for record in linkage.records_of(case_id):
             yield (
                 case.id, case.kind, case.score, case.status, "yes" if case.person else "no",

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import TokenRow, UserRow, now
 from dejascan.adapters.errors import UserError
+from dejascan.models.types import Role
 
 ALL_DATASETS = "*"
 MIN_PASSWORD_LENGTH = 10
@@ -21,21 +22,21 @@ _SCRYPT = {"n": 2**15, "r": 8, "p": 3, "maxmem": 2**26}  # one of OWASP's recomm
 @dataclass(frozen=True)
 class Access:
     user: str
-    grants: Mapping[str, str]
+    grants: Mapping[str, Role]
 
     def sees(self, dataset: str) -> bool:
         return dataset in self.grants or ALL_DATASETS in self.grants
 
     def decides(self, datasets: Iterable[str]) -> bool:
         return all(
-            "reviewer" in (self.grants.get(d), self.grants.get(ALL_DATASETS)) for d in datasets
+            Role.REVIEWER in (self.grants.get(d), self.grants.get(ALL_DATASETS)) for d in datasets
         )
 
 
-OWNER = Access("", {ALL_DATASETS: "reviewer"})  # whoever can read the workspace itself
+OWNER = Access("", {ALL_DATASETS: Role.REVIEWER})  # whoever can read the workspace itself
 
 
-def save_user(db: Session, name: str, password: str | None, grants: Mapping[str, str]) -> None:
+def save_user(db: Session, name: str, password: str | None, grants: Mapping[str, Role]) -> None:
     """Adds the user, or replaces their password and grants and ends their logins."""
     fits_an_sr = name.isprintable() and set(name).isdisjoint("\\^=")
     if not (fits_an_sr and 0 < len(name) <= 60 and name == name.strip()):
@@ -48,12 +49,12 @@ def save_user(db: Session, name: str, password: str | None, grants: Mapping[str,
     db.commit()
 
 
-def grants_of(viewer: Sequence[str], reviewer: Sequence[str]) -> dict[str, str]:
+def grants_of(viewer: Sequence[str], reviewer: Sequence[str]) -> dict[str, Role]:
     if not (viewer or reviewer):
         raise UserError(
             "Grant a role: --reviewer DATASET or --viewer DATASET, or '*' for all datasets."
         )
-    return dict.fromkeys(viewer, "viewer") | dict.fromkeys(reviewer, "reviewer")
+    return dict.fromkeys(viewer, Role.VIEWER) | dict.fromkeys(reviewer, Role.REVIEWER)
 
 
 def all_users(db: Session) -> Sequence[UserRow]:

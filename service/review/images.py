@@ -1,14 +1,16 @@
 """A pair's two scans on one grid, for people to look at."""
 
 import io
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from sqlalchemy import select
-from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import PairRow
+from dejascan.adapters.errors import UnreadableError
+from dejascan.models.evidence import Transform
 from dejascan.models.fingerprint import Preview
+from dejascan.models.types import Units
 from dejascan.models.volume import evenly_sampled, unpadded
 
 from ..store.pairs import Pair
@@ -16,7 +18,6 @@ from ..workers.scan_files import ScanFiles, load_original
 from ..workspace import Workspace
 
 MAX_SHARP_VOXELS = 20_000_000
-ABOVE_THE_EYES = np.array([0.0, 0, 8, 1])  # in the template: the level of the lateral ventricles
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,11 @@ class Shown:
 
     a: ScanFiles
     b: ScanFiles
-    transform: tuple[float, ...] | None
+    transform: Transform | None
 
     @classmethod
-    def of(cls, workspace: Workspace, db: Session, pair: Pair) -> "Shown":
-        transform = db.scalar(select(PairRow.transform).filter_by(a_id=pair.a.id, b_id=pair.b.id))
-        flat = tuple(np.ravel(transform)) if transform else None
-        return cls(pair.a.stored(workspace), pair.b.stored(workspace), flat)
+    def of(cls, workspace: Workspace, pair: Pair) -> "Shown":
+        return cls(pair.a.files(workspace), pair.b.files(workspace), pair.evidence.transform)
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) ->
     scans = shown.a, shown.b
     previews = [scan.store.preview(scan.key) for scan in scans]
     forward = np.diag([*previews[1].extent / previews[0].extent, 1])
-    forward = np.reshape(shown.transform, (4, 4)) if shown.transform else forward
+    forward = np.array(shown.transform) if shown.transform else forward
     scale = abs(np.linalg.det(forward))
     if 0.4 < scale < 2.5:
         fixed = int(previews[1].extent.prod() > 1.05 * scale * previews[0].extent.prod())
@@ -63,8 +62,7 @@ def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) ->
     at_hand = [original for original in originals if original]
     still, moving = (at_hand if len(at_hand) == 2 else previews)[:: -1 if fixed else 1]
 
-    head = scans[fixed].store.features(scans[fixed].key).head
-    centre = head.transform @ ABOVE_THE_EYES if head else np.linalg.inv(transform)[:, 3]
+    centre = np.append(next(_foci(scans[fixed]), np.linalg.inv(transform)[:3, 3]), 1)
     focus = (np.linalg.inv(_to_mm(still)) @ centre)[:3].round().astype(int)
     focus = focus.clip(0, np.array(still.voxels.shape) - 1)
     mapping, voxels = np.linalg.inv(_to_mm(moving)) @ transform @ _to_mm(still), still.voxels
@@ -74,7 +72,7 @@ def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) ->
     other = ndimage.affine_transform(
         moving.voxels, mapping, 0, voxels.shape, order=1, mode="grid-constant"
     )
-    other = _in_tones_of(voxels, other)
+    other = _with_brightness_of(voxels, other)
     return Aligned(
         (other, voxels) if fixed else (voxels, other),
         still.extent / still.voxels.shape,
@@ -98,6 +96,12 @@ def faceless_png(shown: Shown) -> bytes:
     return encoded.getvalue()
 
 
+def _foci(scan: ScanFiles) -> Iterator[np.ndarray]:
+    """The places that identity methods would show first."""
+    with suppress(UnreadableError):
+        yield from (own.focus for own in scan.store.fingerprint(scan.key).signatures.values())
+
+
 def _original(scan: ScanFiles, preview: Preview) -> Preview | None:
     if not (volume := load_original(scan)):
         return None
@@ -106,10 +110,10 @@ def _original(scan: ScanFiles, preview: Preview) -> Preview | None:
         finest = int(np.argmin(preview.extent / voxels.shape))
         voxels = voxels.take(range(0, voxels.shape[finest], 2), finest)
     low, high = np.percentile(evenly_sampled(voxels, 1 << 15), [0.5, 99.5])
-    if low < -500 < high:  # CT: a soft-tissue window
+    if volume.units is Units.HOUNSFIELD:  # a soft-tissue window
         low, high = -160, 240
-    tones = ((voxels - low) * (255 / max(high - low, 1e-9))).clip(0, 255).astype(np.uint8)
-    return Preview(np.ascontiguousarray(tones), preview.extent, preview.native_shape)
+    grey = ((voxels - low) * (255 / max(high - low, 1e-9))).clip(0, 255).astype(np.uint8)
+    return Preview(np.ascontiguousarray(grey), preview.extent, preview.native_shape)
 
 
 def _to_mm(preview: Preview) -> np.ndarray:
@@ -119,14 +123,14 @@ def _to_mm(preview: Preview) -> np.ndarray:
     return matrix
 
 
-def _in_tones_of(model: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+def _with_brightness_of(model: np.ndarray, voxels: np.ndarray) -> np.ndarray:
     """Matches brightness where both show tissue, so that a difference shows anatomy."""
     wanted, seen = (evenly_sampled(volume.T, 1 << 15) for volume in (model, voxels))
     shared = (wanted > 20) & (seen > 20)
     if shared.sum() < 100:
         return voxels
     source, target = (
-        np.quantile(tones[shared], np.linspace(0.05, 0.95, 7)) for tones in (seen, wanted)
+        np.quantile(grey[shared], np.linspace(0.05, 0.95, 7)) for grey in (seen, wanted)
     )
     return (
         np.interp(range(256), [0, *source, 255], [0, *target, 255]).round().astype(np.uint8)[voxels]

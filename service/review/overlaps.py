@@ -7,16 +7,10 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
-from dejascan.adapters.db.schema import (
-    STANDING,
-    CaseRecordRow,
-    CaseRow,
-    PairRow,
-    RecordRow,
-    ScanRow,
-)
+from dejascan.adapters.db.schema import CaseRecordRow, CaseRow, PairRow, RecordRow, ScanRow
 from dejascan.models.types import Kind, Level
 
+from ..store.cases import IS_STANDING
 from .accounts import Access
 from .views import NEAR
 
@@ -33,10 +27,10 @@ class Matrix:
 
 
 def matrices(db: Session, access: Access) -> list[Matrix]:
-    """Of exact and of near duplicates, without the cases that were rejected."""
+    """Counts the standing cases between each two datasets, for exact and for near duplicates."""
     members = select(CaseRow.id, CaseRow.kind, RecordRow.dataset, func.count())
     members = members.join(CaseRecordRow, CaseRecordRow.case_id == CaseRow.id).join(RecordRow)
-    members = members.where(STANDING, CaseRow.kind != Kind.MIXED_RECORD)
+    members = members.where(IS_STANDING, CaseRow.kind != Kind.MIXED_RECORD)
     cases: dict[tuple[int, str], dict[str, int]] = defaultdict(dict)
     for case_id, kind, dataset, records in db.execute(
         members.group_by(CaseRow.id, RecordRow.dataset)
@@ -72,7 +66,7 @@ def levels(db: Session, access: Access) -> dict[Kind, Counter[Level]]:
         .outerjoin(CaseRow, CaseRow.id == PairRow.case_id)
     )
     found: dict[Kind, Counter[Level]] = {kind: Counter() for kind in Kind}
-    rows = db.execute(query.where(PairRow.case_id.is_(None) | STANDING).group_by(*keys))
+    rows = db.execute(query.where(PairRow.case_id.is_(None) | IS_STANDING).group_by(*keys))
     for kind, first, second, same_record, same_session, count in rows:
         if access.sees(first) and access.sees(second):
             found[kind][Level.of(first == second, same_record, same_session)] += count

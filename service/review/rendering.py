@@ -8,6 +8,7 @@ import jinja2
 from dejascan.models.types import Kind, Level
 
 from ..cases import wording
+from ..cases.sentences import ANATOMY
 
 STATIC = files(__package__) / "static"
 
@@ -29,7 +30,12 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"wording": wording, "kinds": list(Kind), "all_levels": list(Level)}
+_TEMPLATES.globals |= {
+    "wording": wording,
+    "anatomy": ANATOMY,
+    "kinds": list(Kind),
+    "all_levels": list(Level),
+}
 _TEMPLATES.filters |= {"date": _date, "age": _age, "number": "{:,}".format}
 _TEMPLATES.filters["twice"] = lambda name: (name, name)  # an option's value and its words
 

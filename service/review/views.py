@@ -8,8 +8,6 @@ from sqlalchemy import ColumnElement, Select, case, func, select, true
 from sqlalchemy.orm import Session, selectinload
 
 from dejascan.adapters.db.schema import (
-    OPEN,
-    STANDING,
     CaseRecordRow,
     CaseRow,
     DecisionRow,
@@ -17,11 +15,15 @@ from dejascan.adapters.db.schema import (
     RecordRow,
     ScanRow,
 )
-from dejascan.models.types import ACROSS_CONTRASTS, Answer, Kind, Record
+from dejascan.models.decision import Basis
+from dejascan.models.head.method import HeadMri
+from dejascan.models.types import Answer, CaseStatus, Kind, Record
 
 from ..cases.decisions import history
 from ..cases.gather import linked_cases
 from ..cases.groups import Linkage
+from ..cases.sentences import describe_pair
+from ..store.cases import IS_LIVE, IS_STANDING
 from ..store.pairs import Pair, load_pairs, pairs_of
 from .accounts import ALL_DATASETS, Access
 
@@ -43,7 +45,7 @@ class CaseSummary:
     id: int
     kind: Kind
     score: float
-    status: str
+    status: CaseStatus
     person: bool
     revision: int
     records: list[Record]
@@ -60,8 +62,8 @@ class ScanView:
     date: str
     sex: str
     age: str
-    shape: list[int]
-    spacing: list[float]
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...]
     source: str
 
 
@@ -73,7 +75,8 @@ class PairView:
     a: ScanView | None
     b: ScanView | None
     pictured: bool
-    by_folds: bool  # the score compares brain folds, not the images
+    method: str  # the identity method whose score this is; empty if it is that of the images
+    by_folds: bool  # that method is head MRI
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ class GroupView:
 
 
 def queue(db: Session, access: Access, filters: Filters) -> Sequence[int]:
-    """Case numbers, strongest first."""
+    """Lists the numbers of the cases that pass the filters, strongest first."""
     query = select(CaseRow.id).where(_visible(access), _with_status(filters.status))
     if filters.kind:
         query = query.where(
@@ -156,7 +159,8 @@ def case_view(db: Session, access: Access, row: CaseRow) -> CaseView:
         reopened=row.reopened,
         linked_cases=sorted(linked_cases(nearby)[row.id]),
         merged_into=row.merged_into,
-        may_decide=row.live and access.decides(record.dataset for record in row.records),
+        may_decide=row.status is not CaseStatus.RESOLVED
+        and access.decides(record.dataset for record in row.records),
     )
 
 
@@ -184,18 +188,17 @@ def _pair_view(db: Session, pair: Pair, access: Access) -> PairView:
         for s in pair.scans
     )
     pictured = bool(a and b and pair.a.key and pair.b.key)
-    by_folds = pair.kind is Kind.MIXED_RECORD or pair.evidence.startswith(ACROSS_CONTRASTS)
-    return PairView(pair.kind, pair.score, pair.evidence, a, b, pictured, by_folds)
+    identity = pair.evidence.identity if pair.basis is Basis.IDENTITY else None
+    method = identity.method if identity else ""
+    by_folds = method == HeadMri.name
+    return PairView(pair.kind, pair.score, describe_pair(pair), a, b, pictured, method, by_folds)
 
 
 def _scan_view(scan: ScanRow) -> ScanView:
-    texts = {
-        name: scan.facts.get(name, "") for name in ("modality", "description", "date", "sex", "age")
-    }
-    geometry = {name: scan.facts[name] for name in ("shape", "spacing")}
-    return ScanView(
-        scan.id, scan.record.record, scan.session, source=scan.source.label, **texts, **geometry
-    )
+    shown = scan.attributes
+    texts = shown.modality, shown.description, shown.date, shown.sex, shown.age
+    geometry = shown.shape, shown.spacing
+    return ScanView(scan.id, scan.record.record, scan.session, *texts, *geometry, scan.source.label)
 
 
 def _cases_in(names: Sequence[str]) -> Select:
@@ -209,10 +212,4 @@ def _visible(access: Access) -> ColumnElement[bool]:
 
 
 def _with_status(status: str) -> ColumnElement[bool]:
-    broad = {
-        "all": CaseRow.live.is_(True),
-        "standing": STANDING,
-        "open": OPEN,
-        "resolved": ~CaseRow.live,
-    }
-    return broad[status] if status in broad else CaseRow.live & ~OPEN & (CaseRow.answer == status)
+    return {"all": IS_LIVE, "standing": IS_STANDING}.get(status, CaseRow.status == status)

@@ -1,13 +1,15 @@
 """What an SR says. It is settled when the SR is queued, and stored until it is sent."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import CaseRow, DecisionRow, OutboxRow, RecordRow, ScanRow
-from dejascan.models.types import Finding, Format
+from dejascan.adapters.db.values import ReportContent
+from dejascan.models.types import REJECTED, CaseStatus, Finding, Format
 
+from ..cases.sentences import describe_pair
 from ..cases.wording import FINDINGS
 from ..config.settings import PacsSettings
 from ..store.pairs import pairs_of
@@ -23,27 +25,29 @@ _ACTIONS = {
 }
 
 
-def about_case(
+def content_of(
     workspace: Workspace, db: Session, report: OutboxRow, earlier: Sequence[OutboxRow]
-) -> dict[str, Any]:
-    """For `report.about`. `earlier` are those of the same case, record and PACS."""
+) -> ReportContent:
+    """What the SR is to say. `earlier` are those of the same case, record and PACS."""
     case, finding = db.get_one(CaseRow, report.case_id), report.finding
     if finding is Finding.WITHDRAWN:
-        about = _withdrawal(db, case, earlier[-1].about)
+        content = _withdrawal(db, case, earlier[-1].content)
     else:
-        about = _flag(db, case, report.record_id, finding, workspace.settings.pacs[report.pacs])
+        content = _flag(db, case, report.record_id, finding, workspace.settings.pacs[report.pacs])
     link = f"{workspace.settings.web.base}/cases/{case.id}"
-    about["texts"] += [("case", str(case.id)), ("link", link), ("action", _ACTIONS[finding])]
-    if tried := [report for report in earlier if report.sop_uid]:
-        about |= {part: tried[-1].about[part] for part in ("identity", "origin")}
-        about["predecessor"] = about["identity"]["StudyInstanceUID"], tried[-1].revision
-    return about
+    closing = ("case", str(case.id)), ("link", link), ("action", _ACTIONS[finding])
+    content = replace(content, texts=content.texts + closing)
+    if not (tried := [report for report in earlier if report.sop_uid]):
+        return content
+    tags, origin = tried[-1].content.study_tags, tried[-1].content.origin
+    predecessor = tags["StudyInstanceUID"], tried[-1].revision
+    return replace(content, study_tags=tags, origin=origin, predecessor=predecessor)
 
 
 def _flag(
     db: Session, case: CaseRow, record_id: int, finding: Finding, pacs: PacsSettings
-) -> dict[str, Any]:
-    """Made from this record's scans alone, and from evidence in words that name nobody."""
+) -> ReportContent:
+    """Writes a flag from this record's scans alone, with evidence that names nobody."""
     sides = ((scan, pair) for pair in pairs_of(db, case.id) for scan in pair.scans)
     rows = [(db.get_one(ScanRow, s.id), pair) for s, pair in sides if s.record_id == record_id]
     own = [(scan, pair) for scan, pair in rows if scan.source.format is Format.RECEIVED]
@@ -57,45 +61,32 @@ def _flag(
         ),
         ("review", "A reviewer has confirmed this." if reviewer else _unconfirmed(case)),
     ]
-    evidence = dict.fromkeys(f"{_series_name(scan)}: {pair.evidence}" for scan, pair in own)
+    evidence = dict.fromkeys(f"{_series_name(scan)}: {describe_pair(pair)}" for scan, pair in own)
     texts += [("evidence", line) for line in list(evidence)[:MAX_EVIDENCE_LINES]]
     others: Sequence[RecordRow] = [record for record in case.records if record.id != record_id]
     if pacs.name_other_records and others:
         texts.append(("other", ", ".join(f"{r.subject} ({r.dataset})" for r in others)))
-    series = [
-        [
-            s.study_uid,
-            s.series_uid,
-            s.facts["sop_class"],
-            list(dict.fromkeys(uid for uid, _ in s.slices)),
-        ]
-        for s in scans
-    ]
-    first = scans[0]
-    return {
-        "identity": first.identity,
-        "origin": first.source.origin,
-        "series": series,
-        "texts": texts,
-        "reviewer": reviewer,
-    }
+    series = tuple(
+        (s.study_uid, s.series_uid, s.attributes.sop_class, list(dict(s.slices))) for s in scans
+    )
+    return ReportContent(
+        scans[0].study_tags, scans[0].source.origin, series, tuple(texts), reviewer
+    )
 
 
-def _withdrawal(db: Session, case: CaseRow, earlier: dict[str, Any]) -> dict[str, Any]:
-    reviewer = _reviewer(db, case) if case.live and case.rejected else None
+def _withdrawal(db: Session, case: CaseRow, earlier: ReportContent) -> ReportContent:
+    reviewer = _reviewer(db, case) if case.status in REJECTED else None
     if reviewer:
         why = "A reviewer has compared the scans and rejected the flag."
     elif case.merged_into:
         why = f"The flag is now part of case {case.merged_into}."
-    elif case.live and case.about_patients:
+    elif case.status is not CaseStatus.RESOLVED and case.about_patients:
         why = "The case is open again, or no longer concerns this study."
     else:
         why = "The scans were corrected or removed, belong together, or show no person."
-    texts = [
-        ("finding", "Withdrawn: the earlier report on this case no longer stands."),
-        ("review", why),
-    ]
-    return earlier | {"texts": texts, "reviewer": reviewer, "predecessor": None}
+    finding = "Withdrawn: the earlier report on this case no longer stands."
+    texts = ("finding", finding), ("review", why)
+    return replace(earlier, texts=texts, reviewer=reviewer, predecessor=None)
 
 
 def _unconfirmed(case: CaseRow) -> str:
@@ -109,4 +100,5 @@ def _reviewer(db: Session, case: CaseRow) -> str:
 
 
 def _series_name(scan: ScanRow) -> str:
-    return " ".join(filter(None, (scan.facts.get(n) for n in ("modality", "description", "date"))))
+    shown = scan.attributes
+    return " ".join(filter(None, (shown.modality, shown.description, shown.date)))

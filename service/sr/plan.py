@@ -4,10 +4,9 @@ import itertools
 from collections import defaultdict
 from datetime import datetime, timedelta
 
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session, selectinload
 
-from dejascan.adapters.db.engine import CASES_STALE, fact, set_fact
 from dejascan.adapters.db.schema import (
     CaseRow,
     DecisionRow,
@@ -17,15 +16,20 @@ from dejascan.adapters.db.schema import (
     SourceRow,
     now,
 )
-from dejascan.models.types import Answer, Finding, Format, Kind
+from dejascan.adapters.db.state import get_state, set_state
+from dejascan.adapters.db.values import OutboxState
+from dejascan.models.types import STANDING, Answer, CaseStatus, Finding, Format, Kind
 
 from ..config.settings import PacsSettings
+from ..store.cases import are_stale, last_gathered
+from ..store.outbox import OUTBOX_STATES, OutboxEvent
+from ..store.sources import release_sources
 from ..workspace import Workspace
-from .content import about_case
+from .content import content_of
 
 
 def plan_reports(workspace: Workspace, planned_on: object = None) -> object:
-    """Safe to repeat: a report is queued only where it would say something new.
+    """Queues each SR that would say something new, so it is safe to repeat.
 
     Returns a token. Given that again, it returns at once unless something has changed.
     """
@@ -33,11 +37,11 @@ def plan_reports(workspace: Workspace, planned_on: object = None) -> object:
     fresh = now() - timedelta(seconds=workspace.settings.review.undo_seconds)
     with workspace.db() as db:
         state = (
-            fact(db, "cases gathered"),
-            fact(db, "baseline released"),
+            last_gathered(db),
+            get_state(db, "baseline released"),
             db.scalar(select(func.count()).where(DecisionRow.at <= fresh)),
         )
-        if not destinations or state == planned_on or fact(db, CASES_STALE):
+        if not destinations or state == planned_on or are_stale(db):
             return planned_on
         _plan(workspace, db, destinations, fresh)
         db.commit()
@@ -71,9 +75,10 @@ def _plan(
 
 
 def _reportable(db: Session) -> dict[tuple[int, int], set[str]]:
-    """By case and record: the PACS that its received scans came from, for cases that are not held.
+    """Finds the PACS that each case's and record's received scans came from.
 
-    An audited folder's patients may be in no PACS, and an SR would create them there.
+    Cases that are held are left out, as are audited folders: their patients may be in no PACS, and
+    an SR would create them there.
     """
     found = defaultdict(set)
     released = set()
@@ -89,9 +94,9 @@ def _reportable(db: Session) -> dict[tuple[int, int], set[str]]:
 
 def _due(case: CaseRow, pacs: PacsSettings) -> Finding:
     """What the PACS should now be saying of the case. Saying nothing counts as withdrawn."""
-    if not case.live or case.rejected:
+    if case.status not in STANDING:
         return Finding.WITHDRAWN
-    if case.answer is Answer.YES and not case.reopened:
+    if case.status is CaseStatus.YES:
         return Finding.CONFIRMED
     if case.about_patients and pacs.reports is True and case.kind is not Kind.MIXED_RECORD:
         return Finding.FLAGGED
@@ -101,25 +106,27 @@ def _due(case: CaseRow, pacs: PacsSettings) -> Finding:
 def _is_news(case: CaseRow, record_id: int, finding: Finding, earlier: list[OutboxRow]) -> bool:
     said = earlier[-1].finding if earlier else Finding.WITHDRAWN
     # New evidence for what was confirmed asks for another look, but takes nothing back.
-    reopened = said is Finding.CONFIRMED and case.status == "open" and case.answer is Answer.YES
+    reopened = said is Finding.CONFIRMED and case.reopened and case.answer is Answer.YES
     return finding is not said and not (reopened and record_id in {r.id for r in case.records})
 
 
 def _queue(workspace: Workspace, db: Session, report: OutboxRow, earlier: list[OutboxRow]) -> None:
-    """It overtakes those that have not gone yet."""
-    for overtaken in earlier:
-        overtaken.dropped |= not overtaken.sent
+    """Puts the SR into the outbox, and drops the earlier ones that have not gone yet."""
+    if earlier:
+        OUTBOX_STATES.fire(db, OutboxEvent.OBSOLETE, OutboxRow.id.in_([old.id for old in earlier]))
     report.revision = earlier[-1].revision + 1 if earlier else 1
-    report.about = about_case(workspace, db, report, earlier)
-    report.dropped = report.finding is Finding.WITHDRAWN and not any(r.sop_uid for r in earlier)
+    report.content = content_of(workspace, db, report, earlier)
+    needless = report.finding is Finding.WITHDRAWN and not any(old.sop_uid for old in earlier)
+    OUTBOX_STATES.apply(
+        report, OutboxEvent.PLANNED, OutboxState.DROPPED if needless else OutboxState.QUEUED
+    )
     db.add(report)
 
 
 def release_baseline(workspace: Workspace) -> int:
     """Lets the SRs from first sweeps go. Returns how many series that concerns."""
     with workspace.db() as db:
-        held = update(SourceRow).filter_by(baseline=True).values(baseline=False)
-        released = db.scalars(held.returning(SourceRow.id)).all()
-        set_fact(db, "baseline released", now().isoformat())
+        released = release_sources(db)
+        set_state(db, "baseline released", now().isoformat())
         db.commit()
-    return len(released)
+    return released

@@ -4,16 +4,18 @@ import logging
 import threading
 from datetime import timedelta
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import HoldingRow, OutboxRow, now
+from dejascan.adapters.db.values import OutboxState
 from dejascan.adapters.dicom.sr import Content, FlaggedSeries, write_sr
 from dejascan.adapters.errors import PacsError
 from dejascan.adapters.network.pacs import NotOfferedError, Pacs
 from dejascan.models.types import Finding
 
 from ..config.clients import connect
+from ..store.outbox import OUTBOX_STATES, UNSENT, OutboxEvent, sent_today
 from ..workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,9 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
         failures = sent = 0
         for report in db.scalars(due.order_by(OutboxRow.attempts, OutboxRow.id).limit(100)).all():
             db.refresh(report)
-            if report.dropped or (sent >= room and report.finding is not Finding.WITHDRAWN):
+            if report.state is not OutboxState.QUEUED or (
+                sent >= room and report.finding is not Finding.WITHDRAWN
+            ):
                 continue
             try:
                 _send(workspace, db, connect(workspace.settings, name), report)
@@ -52,63 +56,58 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
 
 
 def _send(workspace: Workspace, db: Session, pacs: Pacs, report: OutboxRow) -> None:
-    identity = _current_identity(db, pacs, report)
-    if identity is None:
-        report.dropped, report.problem = True, "its study is gone, or now has another PatientID"
+    study_tags, own = _current_tags(db, pacs, report), OutboxRow.id == report.id
+    if study_tags is None:
+        problem = "its study is gone, or now has another PatientID"
+        OUTBOX_STATES.fire(db, OutboxEvent.OBSOLETE, own, problem=problem)
         return
-    about = report.about
+    stored = report.content
     content = Content(
         seed=f"{workspace.id} {report.case_id} {report.record_id} {report.pacs}",
         revision=report.revision,
-        identity=identity,
-        series=[FlaggedSeries(*series) for series in about["series"]],
-        texts=about["texts"],
-        verified_by=about["reviewer"]
-        and (about["reviewer"], workspace.settings.review.organisation),
-        predecessor=about.get("predecessor"),
+        study_tags=study_tags,
+        series=[FlaggedSeries(*series) for series in stored.series],
+        texts=stored.texts,
+        verified_by=(stored.reviewer, workspace.settings.review.organisation)
+        if stored.reviewer
+        else None,
+        predecessor=stored.predecessor,
     )
     try:
         encoded = write_sr(content)
     except (ValueError, TypeError) as error:
         raise PacsError("the study's attributes cannot be written into an SR") from error
     # From here on the PACS may hold it, whatever the reply, so a later revision must answer it.
-    claim = update(OutboxRow).filter_by(id=report.id, dropped=False)
-    claimed = db.scalar(claim.values(sop_uid=content.uid(report.revision)).returning(OutboxRow.id))
+    claimed = OUTBOX_STATES.fire(
+        db, OutboxEvent.ABOUT_TO_SEND, own, sop_uid=content.uid(report.revision)
+    )
     db.commit()
     if claimed:
         pacs.store(encoded)
-        report.sent, report.problem = now(), ""
+        OUTBOX_STATES.fire(db, OutboxEvent.STORED, own, sent=now(), problem="")
         log.info("Sent the %s SR for case %d to %s", report.finding, report.case_id, report.pacs)
 
 
-def _current_identity(db: Session, pacs: Pacs, report: OutboxRow) -> dict[str, str] | None:
+def _current_tags(db: Session, pacs: Pacs, report: OutboxRow) -> dict[str, str] | None:
     """The study as the PACS files it now. None if the SR would revive a deleted or merged one."""
-    identity = report.about["identity"]
-    study_uid = identity["StudyInstanceUID"]
+    study_tags = report.content.study_tags
+    study_uid = study_tags["StudyInstanceUID"]
     try:
         query = dict.fromkeys(_REFRESHED, "") | {"StudyInstanceUID": study_uid}
         studies = [s for s in pacs.find("STUDY", query) if s["StudyInstanceUID"] == study_uid]
     except NotOfferedError:
-        return identity
+        return study_tags
     if not studies:
         swept = db.scalar(select(HoldingRow.pacs).filter_by(pacs=report.pacs, study_uid=study_uid))
         earlier = select(OutboxRow.id).filter_by(case_id=report.case_id, record_id=report.record_id)
         delivered = db.scalar(
             earlier.filter_by(pacs=report.pacs).where(OutboxRow.sent.is_not(None))
         )
-        return None if swept or delivered or report.about["origin"] == report.pacs else identity
-    same = [study for study in studies if study["PatientID"] == identity["PatientID"]]
+        return None if swept or delivered or report.content.origin == report.pacs else study_tags
+    same = [study for study in studies if study["PatientID"] == study_tags["PatientID"]]
     if not same and report.finding is not Finding.WITHDRAWN:
         return None
     current = (same or studies)[0]
-    return identity | (
+    return study_tags | (
         {name: value for name, value in current.items() if value} if same else current
     )
-
-
-UNSENT = OutboxRow.sent.is_(None) & ~OutboxRow.dropped
-
-
-def sent_today(db: Session, name: str) -> int:
-    recent = select(func.count()).where(OutboxRow.sent > now() - timedelta(days=1))
-    return db.scalar(recent.where(OutboxRow.pacs == name)) or 0

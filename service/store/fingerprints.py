@@ -1,26 +1,98 @@
-"""What the database holds of each fingerprint."""
+"""The owner of fingerprints' rows, and of what the index is built from."""
 
-from typing import Any
+from enum import Enum, auto
 
 import numpy as np
+from sqlalchemy import ColumnElement, delete, insert, select
+from sqlalchemy.orm import Session
 
-from dejascan.models.fingerprint import EMBEDDING_SIZE, Features
+from dejascan.adapters.db.schema import DescriptorsRow, FingerprintRow, ScanRow, SignatureRow
+from dejascan.adapters.db.values import JobState
+from dejascan.models.fingerprint import PREVIEW_VERSION, Features, Fingerprint
+from dejascan.models.methods import METHODS
 
-INDEXED_KEYPOINTS, INDEXED_BARE_KEYPOINTS = 160, 64  # the strongest; verification uses them all
+from .scans import SCAN_STATES, ScanEvent
+from .transitions import StateMachine
+
+INDEXED_KEYPOINTS, INDEXED_HEADERLESS = 160, 64  # the strongest; verification uses them all
+_CAN_PROVE_DIFFERENT = {method.name for method in METHODS if method.can_prove_different}
 
 
-def vectors_of(features: Features, encoded: np.ndarray | None = None) -> dict[str, Any]:
-    """What the index holds of a scan, as the columns of `VectorsRow`."""
+class FingerprintEvent(Enum):
+    SCAN_READ = auto()
+    MEASURED = auto()
+    OUTDATED = auto()
+
+
+_STATES = StateMachine(
+    FingerprintRow.job_state,
+    {
+        FingerprintEvent.SCAN_READ: ([JobState.WAITING, JobState.FAILED], [JobState.WAITING]),
+        FingerprintEvent.MEASURED: ([JobState.WAITING], [JobState.DONE, JobState.FAILED]),
+        FingerprintEvent.OUTDATED: (list(JobState), [JobState.WAITING]),
+    },
+)
+
+
+def fingerprint_row(db: Session, key: str, code: bytes, versions: str) -> FingerprintRow:
+    """Finds or makes the row. Unless it has been measured, it then waits to be."""
+    known = select(FingerprintRow).filter_by(key=key).execution_options(populate_existing=True)
+    row = db.scalar(known) or FingerprintRow(
+        key=key, code=code, preview_version=PREVIEW_VERSION, versions=versions
+    )
+    if row.job_state is not JobState.DONE:
+        _STATES.apply(row, FingerprintEvent.SCAN_READ)
+    db.add(row)
+    db.flush()
+    return row
+
+
+def store_measured(db: Session, key: str, result: Fingerprint | Exception) -> None:
+    """Stores a measured fingerprint, or why it could not be measured."""
+    own, event = FingerprintRow.key == key, FingerprintEvent.MEASURED
+    if isinstance(result, Exception):
+        _STATES.fire(db, event, own, to=JobState.FAILED, problem=str(result))
+        return
+    able = (s for name, s in result.signatures.items() if name in _CAN_PROVE_DIFFERENT)
+    (number,) = _STATES.fire(
+        db,
+        event,
+        own,
+        to=JobState.DONE,
+        problem="",
+        keypoints=len(result.features.keypoints),
+        well_measured=result.anatomy and any(signature.well_measured for signature in able),
+        anatomy=result.anatomy,
+    )
+    descriptors = indexed_descriptors(result.features)
+    db.connection().execute(insert(DescriptorsRow), {"id": number, "descriptors": descriptors})
+    for method, signature in result.signatures.items():
+        row = {
+            "fingerprint_id": number,
+            "method": method,
+            "quality": signature.quality,
+            "embedding": _encoded(signature.embedding),
+            "indexed": None if signature.indexed is None else _encoded(signature.indexed),
+        }
+        db.connection().execute(insert(SignatureRow), row)
+
+
+def measure_again(db: Session, which: ColumnElement[bool], **values: object) -> None:
+    """Has these fingerprints measured again, and their scans checked again."""
+    outdated = select(FingerprintRow.id).where(which)
+    SCAN_STATES.fire(db, ScanEvent.CHECK_AGAIN, ScanRow.fingerprint_id.in_(outdated))
+    db.execute(delete(DescriptorsRow).where(DescriptorsRow.id.in_(outdated)))
+    db.execute(delete(SignatureRow).where(SignatureRow.fingerprint_id.in_(outdated)))
+    _STATES.fire(db, FingerprintEvent.OUTDATED, which, to=None, **values)
+
+
+def indexed_descriptors(features: Features) -> bytes:
     strongest = (
         features.keypoints.descriptors[:INDEXED_KEYPOINTS],
-        features.bare_keypoints.descriptors[:INDEXED_BARE_KEYPOINTS],
+        features.headerless_keypoints.descriptors[:INDEXED_HEADERLESS],
     )
-    return {
-        "embedding": _padded(features.head.embedding) if features.head else None,
-        "encoded": None if encoded is None else _padded(encoded),
-        "descriptors": np.concatenate(strongest).tobytes(),
-    }
+    return np.concatenate(strongest).tobytes()
 
 
-def _padded(vector: np.ndarray) -> bytes:
-    return np.pad(vector, (0, EMBEDDING_SIZE - len(vector))).astype("<f4").tobytes()
+def _encoded(vector: np.ndarray) -> bytes:
+    return vector.astype("<f4").tobytes()

@@ -1,15 +1,36 @@
-"""Pairs as plain values."""
+"""The owner of pairs. Whatever changes one also marks the cases as stale."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, select, union
+from sqlalchemy import (
+    ColumnElement,
+    String,
+    cast,
+    delete,
+    insert,
+    or_,
+    select,
+    tuple_,
+    union,
+    update,
+)
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import PairRow, ScanRow
-from dejascan.models.types import Kind, Level
+from dejascan.adapters.db.columns import adapter
+from dejascan.adapters.db.engine import in_parts
+from dejascan.adapters.db.schema import ComparisonRow, PairRow, ScanRow
+from dejascan.models.decision import Basis, Verdict
+from dejascan.models.evidence import Evidence
+from dejascan.models.types import Kind, Level, Matcher
 
+from .cases import mark_stale
 from .scans import Scan, load_scans
+
+ScanIds = tuple[int, int]  # the lower first
+
+_IDS = tuple_(PairRow.a_id, PairRow.b_id)
+_COMPARISON = (ComparisonRow.a_id == PairRow.a_id) & (ComparisonRow.b_id == PairRow.b_id)
 
 
 class Pair(NamedTuple):
@@ -17,9 +38,19 @@ class Pair(NamedTuple):
     b: Scan
     kind: Kind
     score: float
-    evidence: str
-    routes: str
+    basis: Basis
     case_id: int | None
+    # As JSON, since most readers of many pairs need neither.
+    stored_matchers: str
+    stored_evidence: str
+
+    @property
+    def matchers(self) -> tuple[Matcher, ...]:
+        return adapter(tuple[Matcher, ...]).validate_json(self.stored_matchers)
+
+    @property
+    def evidence(self) -> Evidence:
+        return adapter(Evidence).validate_json(self.stored_evidence)
 
     @property
     def scans(self) -> tuple[Scan, Scan]:
@@ -36,16 +67,16 @@ class Pair(NamedTuple):
 
     @property
     def shows_anatomy(self) -> bool:
-        """A scan that could not be judged gets the benefit of the doubt."""
+        """Whether either scan looks like a person, or could not be judged."""
         return any(scan.anatomy or not scan.measured for scan in self.scans)
 
 
 def load_pairs(db: Session, *which: ColumnElement[bool]) -> list[Pair]:
-    """In the order in which they became possible."""
+    """Loads pairs with their scans, in the order in which they became possible."""
     query = select(
-        *(PairRow.a_id, PairRow.b_id, PairRow.kind, PairRow.score),
-        *(PairRow.evidence, PairRow.routes, PairRow.case_id),
-    )
+        *(PairRow.a_id, PairRow.b_id, PairRow.kind, PairRow.score, PairRow.basis, PairRow.case_id),
+        *(cast(ComparisonRow.matchers, String), cast(ComparisonRow.evidence, String)),
+    ).join(ComparisonRow, _COMPARISON)
     rows: Sequence[Any] = (
         db.connection().execute(query.where(*which).order_by(PairRow.b_id, PairRow.a_id)).all()
     )
@@ -68,3 +99,40 @@ _CERTAINTY = {kind: rank for rank, kind in enumerate(Kind)}
 
 def strongest_first(pairs: Iterable[Pair]) -> list[Pair]:
     return sorted(pairs, key=lambda p: (not p.shows_anatomy, _CERTAINTY[p.kind], -p.score, p.ids))
+
+
+def store_verdicts(db: Session, verdicts: Mapping[ScanIds, Verdict | None]) -> None:
+    """Makes, changes or removes each pair. One that stays keeps its case."""
+    columns = select(PairRow.a_id, PairRow.b_id, PairRow.kind, PairRow.score, PairRow.basis)
+    for part in in_parts(sorted(verdicts)):
+        rows = db.execute(columns.where(PairRow.a_id.in_({a for a, _ in part})))
+        stored = {(a, b): Verdict(kind, score, basis) for a, b, kind, score, basis in rows}
+        changed = {ids: verdicts[ids] for ids in part if verdicts[ids] != stored.get(ids)}
+        if gone := [ids for ids, verdict in changed.items() if not verdict]:
+            db.execute(delete(PairRow).where(_IDS.in_(gone)))
+        for statement, known in ((insert(PairRow), False), (update(PairRow), True)):
+            if values := [
+                {"a_id": a, "b_id": b, **vars(verdict)}
+                for (a, b), verdict in changed.items()
+                if verdict and ((a, b) in stored) is known
+            ]:
+                db.execute(statement, values)
+        if changed:
+            mark_stale(db)
+
+
+def file_pairs(db: Session, pairs: Iterable[Pair]) -> None:
+    """Stores the case that each pair was gathered into, and the kind that it has there."""
+    if values := [
+        {"a_id": p.a.id, "b_id": p.b.id, "case_id": p.case_id, "kind": p.kind} for p in pairs
+    ]:
+        db.execute(update(PairRow), values)
+
+
+def remove_pairs(db: Session, scan_id: int) -> set[int]:
+    """Removes the scan's pairs, and returns the scans that it was paired with."""
+    own = delete(PairRow).where(or_(PairRow.a_id == scan_id, PairRow.b_id == scan_id))
+    mark_stale(db)
+    return {n for ids in db.execute(own.returning(PairRow.a_id, PairRow.b_id)) for n in ids} - {
+        scan_id
+    }

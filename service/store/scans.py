@@ -1,16 +1,39 @@
-"""Scans as plain values, which load many times faster than mapped rows."""
+"""The owner of scans' statuses. It loads scans as plain values, which is many times faster."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, case, select
+from sqlalchemy import ColumnElement, case, exists, func, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import FingerprintRow, JobState, RecordRow, ScanRow, SourceRow
+from dejascan.adapters.db.schema import FingerprintRow, RecordRow, ScanRow, SignatureRow, SourceRow
+from dejascan.adapters.db.values import JobState
+from dejascan.models.methods import METHODS
 from dejascan.models.types import Format, Record, Status
 
 from ..workers.scan_files import ScanFiles
 from ..workspace import Workspace
+from .transitions import StateMachine
 
+
+class ScanEvent(Enum):
+    READ = auto()
+    FOUND_REDUNDANT = auto()
+    CHECKED = auto()
+    CHECK_AGAIN = auto()
+
+
+SCAN_STATES = StateMachine(
+    ScanRow.status,
+    {
+        ScanEvent.READ: (list(Status), [Status.PENDING, Status.SKIPPED, Status.FAILED]),
+        ScanEvent.FOUND_REDUNDANT: ([Status.PENDING], [Status.SKIPPED]),
+        ScanEvent.CHECKED: ([Status.PENDING], [Status.CHECKED, Status.FAILED]),
+        ScanEvent.CHECK_AGAIN: ([Status.CHECKED], [Status.PENDING]),
+    },
+)
+
+PENDING = ScanRow.status == Status.PENDING
 COMPARABLE: ColumnElement[bool] = ScanRow.ranks.is_not(None) & (ScanRow.status != Status.SKIPPED)
 
 
@@ -24,6 +47,7 @@ class Scan(NamedTuple):
     sha256: str
     ranks: str
     derived: bool
+    modality: str
     converted: str | None  # the NIfTI made from DICOM, while it is kept
     own_files: list[str] | None  # of a scan that came as NIfTI
     # The rest is None for a scan that is too thin for a fingerprint.
@@ -38,19 +62,21 @@ class Scan(NamedTuple):
     def record(self) -> Record:
         return Record(self.dataset, self.subject)
 
-    def stored(self, workspace: Workspace) -> ScanFiles:
+    def files(self, workspace: Workspace) -> ScanFiles:
         assert self.key
         original = self.own_files[0] if self.own_files else self.converted
         path = workspace.folder / original if original else None
-        return ScanFiles(workspace.fingerprints, self.key, path, self.sha256)
+        return ScanFiles(workspace.fingerprints, self.key, path, self.sha256, self.modality)
 
 
+_MODALITY = func.coalesce(ScanRow.attributes["modality"].as_string(), "")
 SCANS = (
     select(
         *(ScanRow.id, ScanRow.record_id, RecordRow.dataset, RecordRow.subject, ScanRow.session),
-        *(SourceRow.label, ScanRow.sha256, ScanRow.ranks, ScanRow.derived, ScanRow.nifti),
+        *(SourceRow.label, ScanRow.sha256, ScanRow.ranks, ScanRow.derived, _MODALITY),
+        ScanRow.nifti,
         case((SourceRow.format == Format.NIFTI, SourceRow.files)),
-        *(ScanRow.fingerprint_id, FingerprintRow.key, FingerprintRow.work == JobState.DONE),
+        *(ScanRow.fingerprint_id, FingerprintRow.key, FingerprintRow.job_state == JobState.DONE),
         *(FingerprintRow.problem, FingerprintRow.anatomy, FingerprintRow.well_measured),
     )
     .join(ScanRow.record)
@@ -59,19 +85,25 @@ SCANS = (
 )
 
 
-def load_scans(db: Session, *which: ColumnElement[bool], most: int | None = None) -> list[Scan]:
-    """Oldest first."""
-    query = SCANS.where(*which).order_by(ScanRow.id).limit(most)
+def load_scans(db: Session, *which: ColumnElement[bool], limit: int | None = None) -> list[Scan]:
+    """Loads the scans that meet the conditions, oldest first."""
+    query = SCANS.where(*which).order_by(ScanRow.id).limit(limit)
     return list(map(Scan._make, db.connection().execute(query)))
 
 
+def has_signature(method: str) -> ColumnElement[bool]:
+    """Which scans the identity method applies to."""
+    own = SignatureRow.fingerprint_id == ScanRow.fingerprint_id
+    return exists().where(own, SignatureRow.method == method).correlate(ScanRow)
+
+
 MIN_KEYPOINTS = 12  # with fewer, a scan is not said to have had the keypoint check
-_MEASURED = (ScanRow.status == Status.CHECKED) & (FingerprintRow.work == JobState.DONE)
+_MEASURED = (ScanRow.status == Status.CHECKED) & (FingerprintRow.job_state == JobState.DONE)
 # Which scans got each check. To be used on scans joined to their fingerprints.
 CHECKS = {
     "exact": ScanRow.ranks.is_not(None) & ScanRow.status.in_((Status.CHECKED, Status.FAILED)),
     "copy_code": _MEASURED,
     "keypoints": _MEASURED & (FingerprintRow.keypoints >= MIN_KEYPOINTS),
-    "head": _MEASURED & FingerprintRow.head_fit.is_not(None),
+    **{method.name: _MEASURED & has_signature(method.name) for method in METHODS},
     "mixed_record": _MEASURED & FingerprintRow.well_measured & ~ScanRow.irregular,
 }

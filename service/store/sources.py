@@ -1,20 +1,46 @@
-"""The job table's front door: every input, by whichever way it came, is registered here."""
+"""The owner of sources. Every input is registered here, and waits as a job until it is read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import ColumnElement, insert, select, update
 from sqlalchemy.orm import Session
 
+from dejascan.adapters.db.columns import storable
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import JobState, RecordRow, SourceRow, storable
+from dejascan.adapters.db.schema import RecordRow, SourceRow
+from dejascan.adapters.db.values import JobState
 from dejascan.adapters.files import short_digest
 from dejascan.adapters.storage.spool import Series
-from dejascan.models.types import Format, Record, Status
+from dejascan.models.types import Format, Problem, Record, Status
 
 from ..workspace import Workspace
+from .transitions import StateMachine
+
+
+class SourceEvent(Enum):
+    REGISTERED = auto()  # it is new, has changed, or is worth another try
+    READ = auto()
+    CHECK_FAILED = auto()
+    READ_AGAIN = auto()
+    REFILED = auto()
+    REMOVED = auto()
+
+
+SOURCE_STATES = StateMachine(
+    SourceRow.job_state,
+    {
+        SourceEvent.REGISTERED: (list(JobState), [JobState.WAITING]),
+        SourceEvent.READ: ([JobState.WAITING], [JobState.DONE, JobState.FAILED]),
+        SourceEvent.CHECK_FAILED: ([JobState.DONE], [JobState.FAILED]),
+        SourceEvent.READ_AGAIN: ([JobState.DONE, JobState.FAILED], [JobState.WAITING]),
+        SourceEvent.REFILED: (list(JobState), [JobState.MOVED]),
+        SourceEvent.REMOVED: (list(JobState), [JobState.GONE]),
+    },
+)
 
 _KNOWN = select(
     SourceRow.id,
@@ -22,7 +48,7 @@ _KNOWN = select(
     SourceRow.origin,
     SourceRow.label,
     SourceRow.signature,
-    SourceRow.work,
+    SourceRow.job_state,
 )
 
 
@@ -35,7 +61,7 @@ class Source:
     files: Sequence[str] = ()
     signature: str = ""
     series_uid: str = ""
-    problem: tuple[Status, str] | None = None
+    problem: Problem | None = None
 
     @property
     def key(self) -> str:
@@ -43,7 +69,7 @@ class Source:
 
 
 def unusable(label: str, record: Record, status: Status, reason: str) -> Source:
-    return Source(label, Format.OTHER, record, problem=(status, reason))
+    return Source(label, Format.OTHER, record, problem=Problem(status, reason))
 
 
 def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None:
@@ -77,7 +103,7 @@ def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None
             # A file that is now listed under another record must not be flagged as its own copy.
             # It is removed once the new sources have had their chance to take over its scans.
             elif key not in current and (row.origin in origins or row.label in labels):
-                changed.append({"id": row.id, "work": JobState.GONE})
+                changed.append({"id": row.id} | SOURCE_STATES.values(SourceEvent.REMOVED))
         for statement, rows in ((insert(SourceRow), new), (update(SourceRow), changed)):
             if rows:
                 db.execute(statement, rows)
@@ -101,14 +127,25 @@ def register_received(workspace: Workspace, series: Series, files: list[Path]) -
             db.commit()
 
 
+def set_whole(db: Session, whole: bool, *which: ColumnElement[bool]) -> None:
+    """Notes whether the spool holds all the instances that these series were sent with."""
+    db.execute(update(SourceRow).where(*which).values(whole=whole))
+
+
+def release_sources(db: Session) -> int:
+    """Ends the hold on the series of first sweeps, and returns how many there were."""
+    held = update(SourceRow).filter_by(baseline=True).values(baseline=False)
+    return len(db.scalars(held.returning(SourceRow.id)).all())
+
+
 def record_row(db: Session, record: Record) -> RecordRow:
-    """Made if it is new."""
+    """Finds the record's row, or makes one without adding it to the session."""
     query = select(RecordRow).filter_by(dataset=record.dataset, subject=record.subject)
     return db.scalar(query) or RecordRow(dataset=record.dataset, subject=record.subject)
 
 
 def _record_ids(db: Session, records: Sequence[Record]) -> list[int]:
-    """Those that are new are made."""
+    """Returns the records' IDs, and stores the records that are new."""
     names = [(storable(record.dataset), storable(record.subject)) for record in records]
     columns = RecordRow.dataset, RecordRow.subject, RecordRow.id
     ids: dict[tuple[str, str], int] = {}
@@ -124,12 +161,13 @@ def _record_ids(db: Session, records: Sequence[Record]) -> list[int]:
 
 def _signature(workspace: Workspace, source: Source) -> str:
     derived = workspace.settings.check.include_derived
-    return short_digest([source.signature, source.session, source.problem, derived])
+    problem = source.problem and astuple(source.problem)
+    return short_digest([source.signature, source.session, problem, derived])
 
 
 def _is_due(workspace: Workspace, source: Source, known: Any) -> bool:
-    """One that failed is also tried again, as the cause may have passed."""
-    if not known or known.work in (JobState.FAILED, JobState.GONE):
+    """Whether the source is to be read: it is new, has changed, or failed the last time."""
+    if not known or known.job_state in (JobState.FAILED, JobState.GONE):
         return True
     return known.signature != _signature(workspace, source)
 
@@ -139,9 +177,9 @@ def _as_job(workspace: Workspace, source: Source, record_id: int) -> dict[str, A
         "label": source.label,
         "format": source.format,
         "files": list(source.files),
-        "problem": source.problem and {"status": source.problem[0], "reason": source.problem[1]},
+        "problem": source.problem,
         "record_id": record_id,
         "session": source.session,
         "signature": _signature(workspace, source),
-        "work": JobState.WAITING,
+        **SOURCE_STATES.values(SourceEvent.REGISTERED),
     }

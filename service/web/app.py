@@ -29,7 +29,10 @@ HEADERS = {
 
 
 def create_app(workspace: Workspace, problems: Callable[[], list[str]] = list) -> FastAPI:
-    """`problems` tells `/health` what is wrong with the rest of the service."""
+    """Builds the web application.
+
+    `problems` tells `/health` what is wrong with the rest of the service.
+    """
     app = FastAPI(title="dejascan", version=version("dejascan"), openapi_url=None)
     app.state.workspace, app.state.problems = workspace, problems
     app.state.throttle = login.Throttle()

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query
 from pydantic import BaseModel, Field
 
 from dejascan.adapters.db.schema import CaseRow
-from dejascan.models.types import Answer, Kind
+from dejascan.models.types import Answer, CaseStatus, Kind
 
 from ..admin.status import Overall, overall_status
 from ..cases import decisions
@@ -20,7 +20,7 @@ Number = Annotated[int, Path(ge=0, lt=2**31)]
 
 
 def _filters(
-    status: Answer | Literal["open", "standing", "all", "resolved"] = "open",
+    status: CaseStatus | Literal["standing", "all"] = CaseStatus.OPEN,
     kind: Kind | Literal["near", ""] = "",
     dataset: str = "",
     other_dataset: str = "",

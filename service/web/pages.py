@@ -10,7 +10,7 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
 from dejascan.adapters.errors import UnreadableError
-from dejascan.models.verify.impostor_scores import shipped_strangers
+from dejascan.models.impostor_scores import shipped_strangers
 
 from ..admin.status import overall_status
 from ..review import overlaps, views
@@ -93,7 +93,7 @@ def volumes(
         raise HTTPException(404, "There is no such pair in the datasets that you may see.")
     try:
         content, geometry = (_encoded.__wrapped__ if sharp else _encoded)(
-            Shown.of(workspace, db, pair), sharp
+            Shown.of(workspace, pair), sharp
         )
     except UnreadableError as error:
         raise HTTPException(

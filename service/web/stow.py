@@ -81,7 +81,7 @@ def _store(
 
 
 def _reply(results: list[Outcome]) -> JSONResponse:
-    """PS3.18 Annex I, in DICOM JSON."""
+    """Builds the response of PS3.18 Annex I, in DICOM JSON."""
     sequences: dict[str, list[dict]] = {}
     for header, status in results:
         uids = {"00081150": header.sop_class, "00081155": header.sop_uid} if header else {}

@@ -35,7 +35,7 @@ class Jobs(Generic[Item]):
         job.add_done_callback(lambda _: self._finished.put((items, job)))
 
     def results(self, leaving: int = 0) -> Iterator[tuple[Item, Any]]:
-        """Those that are ready, and further ones until at most `leaving` jobs are under way."""
+        """Yields the results that are ready, and waits until at most `leaving` jobs are left."""
         while self._under_way > leaving or not self._finished.empty():
             items, job = self._finished.get()
             self._under_way -= 1
@@ -52,7 +52,10 @@ class Jobs(Generic[Item]):
 def run_each(
     workers: Executor, jobs: Iterable[tuple[Item, Callable[[], Any]]], together: int = 1
 ) -> Iterator[tuple[Item, Any]]:
-    """Each job's tag and result, as they finish. Quick ones are best sent several `together`."""
+    """Runs tagged jobs, and yields each tag and result as the job finishes.
+
+    Quick jobs are best sent several `together`.
+    """
     running: Jobs[tuple[int, Callable[[], Any]]] = Jobs(workers, _call_each)
     tags: dict[int, Item] = {}
     waiting = enumerate(jobs)

@@ -2,29 +2,19 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from functools import partial
 
-import numpy as np
-
-from dejascan.adapters.errors import UserError
+from dejascan.adapters.errors import UnreadableError, UserError
 from dejascan.adapters.storage.fingerprints import FingerprintStore
-from dejascan.models.fingerprint import Features, Head, Preview
-
-if TYPE_CHECKING:
-    pass
-
+from dejascan.models.fingerprint import Fingerprint
+from dejascan.models.methods import Methods
 
 FILE_THREADS = 8
 
 
-class Measured(NamedTuple):
-    features: Features
-    encoded: np.ndarray | None  # a head's embedding by a site's own encoder
-
-
 def find_device(wanted: str) -> str:
-    """`auto` is the GPU where there is one."""
+    """Resolves `auto`, `cpu` or `cuda` to the device that torch will use."""
     import torch
 
     if wanted != "cpu" and torch.cuda.is_available():
@@ -35,21 +25,20 @@ def find_device(wanted: str) -> str:
 
 
 def measure_previews(
-    store: FingerprintStore, device: str, encoder: Path | None, keys: Sequence[str]
-) -> list[Measured]:
-    """Files are read and written in threads, or a GPU would spend most of its time waiting."""
+    store: FingerprintStore, device: str, methods: Methods, keys: Sequence[str]
+) -> list[Fingerprint]:
+    """Measures and saves. Files go through threads, or a GPU would mostly wait for them."""
     from dejascan.models.features.extract import measure
-    from dejascan.models.head.encoder import load_encoder
-    from dejascan.models.imaging.preview import as_grid
-
-    def encoded(preview: Preview, head: Head | None) -> np.ndarray | None:
-        if not (head and encoder):
-            return None
-        image, network = as_grid(preview, device), load_encoder(encoder, device)
-        return network.encode(image, image.tensor(head.transform)).cpu().numpy()
 
     with ThreadPoolExecutor(FILE_THREADS) as threads:
         previews = list(threads.map(store.preview, keys))
-        features = measure(previews, device)
-        list(threads.map(store.save_features, keys, features))
-    return [Measured(f, encoded(p, f.head)) for p, f in zip(previews, features, strict=True)]
+        earlier = list(threads.map(partial(_earlier, store), keys))
+        fingerprints = measure(previews, device, methods, earlier)
+        list(threads.map(store.save_fingerprint, keys, fingerprints))
+    return fingerprints
+
+
+def _earlier(store: FingerprintStore, key: str) -> Fingerprint | None:
+    with suppress(UnreadableError):
+        return store.fingerprint(key)
+    return None

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from dejascan.adapters.dicom.frames import read_frames, read_texts
-from dejascan.adapters.dicom.header import IDENTITY
+from dejascan.adapters.dicom.header import STUDY_TAGS
 from dejascan.adapters.dicom.volumes import Stack, build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.formats.folders import absence
@@ -24,17 +25,18 @@ from dejascan.adapters.limits import check_shape
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.features.copy_code import copy_code
 from dejascan.models.features.digests import digest
-from dejascan.models.types import Status
+from dejascan.models.types import ScanAttributes, Status
 from dejascan.models.volume import Volume
 
 MIN_SIDE = 3  # a thinner scan gets the exact check only
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "Modality")
-_FACTS = {
+_ATTRIBUTES = {
     "modality": "Modality",
     "description": "SeriesDescription",
     "date": "StudyDate",
     "sex": "PatientSex",
     "age": "PatientAge",
+    "sop_class": "SOPClassUID",
 }
 
 
@@ -49,8 +51,8 @@ class ReadScan:
     code: bytes = b""
     uids: Sidecar = field(default_factory=Sidecar)
     instances: dict[int, int | None] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
-    identity: dict[str, str] = field(default_factory=dict)
+    attributes: ScanAttributes = field(default_factory=ScanAttributes)
+    study_tags: dict[str, str] = field(default_factory=dict)
     nifti: Path | None = None
     derived: bool = False
     irregular: bool = False
@@ -65,15 +67,19 @@ def read_nifti_source(path: Path, store: FingerprintStore) -> list[ReadScan]:
     try:
         if absent := absence(path):
             raise UnreadableError(absent)
-        scan = _fingerprinted(read_nifti(path), store)
+        uids, note = read_sidecar(path)
+        scan = _fingerprinted(read_nifti(path, uids.Modality), store)
     except (SkippedError, UnreadableError) as error:
         return [not_read(error)]
-    uids, note = read_sidecar(path)
     instances: dict[int, int | None] = {
         _uid_digest(s): None for s in uids.Slices if s.SOPInstanceUID
     }
-    facts = scan.facts | {"modality": uids.Modality}
-    return [replace(scan, reason=scan.reason or note, uids=uids, instances=instances, facts=facts)]
+    attributes = replace(scan.attributes, modality=uids.Modality, sop_class=uids.SOPClassUID)
+    return [
+        replace(
+            scan, reason=scan.reason or note, uids=uids, instances=instances, attributes=attributes
+        )
+    ]
 
 
 def read_dicom_source(
@@ -86,14 +92,18 @@ def read_dicom_source(
         except SkippedError as error:
             scans.append(not_read(error, f"skipped: {error}"))
         except UnreadableError as error:
-            scans.append(replace(not_read(error, f"file {path.name}"), facts={"file": str(path)}))
+            scans.append(
+                replace(
+                    not_read(error, f"file {path.name}"), attributes=ScanAttributes(file=str(path))
+                )
+            )
         else:
             instances.append(frames)
             last = path
             voxels += sum(frame.pixels.size for frame in frames)
             check_shape((1000, 1000, voxels // 1_000_000))
     if instances:
-        texts = read_texts(last, (*IDENTITY, *_UIDS, *_FACTS.values()))
+        texts = read_texts(last, (*STUDY_TAGS, *_UIDS, *_ATTRIBUTES.values()))
         for stack in build_stacks(instances, texts["Modality"]):
             try:
                 if stack.frames[0].localizer and not include_derived:
@@ -106,11 +116,15 @@ def read_dicom_source(
     return list({scan.part: scan for scan in scans}.values())
 
 
+def volume_of(voxels: np.ndarray, affine: np.ndarray, modality: str) -> Volume:
+    return replace(canonical(voxels, affine), modality=modality)
+
+
 def _converted(
     stack: Stack, texts: dict[str, str], store: FingerprintStore, folder: Path
 ) -> ReadScan:
     voxels, frames = stack.voxels(), stack.frames
-    scan = _fingerprinted(canonical(voxels, stack.affine), store)
+    scan = _fingerprinted(volume_of(voxels, stack.affine, texts["Modality"]), store)
     study, series, sop_class, modality = (texts[name] for name in _UIDS)
     uids = Sidecar(study, series, sop_class, modality, [Slice(f.sop_uid, f.number) for f in frames])
     path = (
@@ -118,6 +132,7 @@ def _converted(
     )
     write_nifti(path, voxels, stack.affine, uids)
 
+    shown: dict = {attribute: texts[name] for attribute, name in _ATTRIBUTES.items()}
     contents = defaultdict(set)
     for piece, frame in zip(uids.Slices, frames, strict=True):
         contents[_uid_digest(piece)].add(frame.content)
@@ -127,8 +142,8 @@ def _converted(
         reason=scan.reason or "; ".join(stack.flaws),
         uids=uids,
         instances={uid: min(pixels) for uid, pixels in contents.items()},
-        facts=scan.facts | {fact: texts[name] for fact, name in _FACTS.items()},
-        identity={name: texts[name] for name in IDENTITY},
+        attributes=replace(scan.attributes, **shown),
+        study_tags={name: texts[name] for name in STUDY_TAGS},
         nifti=path,
         derived=frames[0].reformat or frames[0].localizer,
         irregular=bool(stack.flaws),
@@ -140,7 +155,9 @@ def _fingerprinted(volume: Volume, store: FingerprintStore) -> ReadScan:
 
     digests = digest(volume)
     spacing = [round(float(mm), 3) for mm in volume.spacing]
-    scan = ReadScan(sha256=digests.values, facts={"shape": volume.voxels.shape, "spacing": spacing})
+    scan = ReadScan(
+        sha256=digests.values, attributes=ScanAttributes(volume.voxels.shape, tuple(spacing))
+    )
     if digests.blank:
         return replace(scan, status=Status.SKIPPED, reason="blank: every voxel has the same value")
     if min(volume.voxels.shape[:3]) < MIN_SIDE:

@@ -1,6 +1,8 @@
-"""Where a worker finds the files of one scan."""
+"""Where a worker finds the files of one scan, and how it loads them."""
 
+import logging
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,25 +10,57 @@ from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.formats.nifti import read_nifti
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.features.digests import digest
+from dejascan.models.fingerprint import Preview
 from dejascan.models.volume import Volume
 
 if TYPE_CHECKING:
-    pass
+    from dejascan.models.imaging.loaded_scan import LoadedScan
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ScanFiles:
-    """Where a worker finds one scan."""
-
     store: FingerprintStore
     key: str
-    original: Path | None
+    original: Path | None  # its NIfTI file, while there is one
     sha256: str
+    modality: str
+
+
+@lru_cache(maxsize=24)
+def load_scan(scan: ScanFiles, device: str) -> "LoadedScan":
+    """Loads its fingerprint. A damaged file is made again from what it was made from."""
+    from dejascan.models.features.extract import measure
+    from dejascan.models.imaging.loaded_scan import LoadedScan
+
+    try:
+        fingerprint = scan.store.fingerprint(scan.key)
+    except UnreadableError:
+        log.warning("The fingerprint file %s was damaged, and is made again", scan.key)
+        (fingerprint,) = measure([_load_preview(scan)], device)
+        scan.store.save_fingerprint(scan.key, fingerprint)
+    return LoadedScan(
+        fingerprint, partial(_load_preview, scan), partial(load_original, scan), device
+    )
 
 
 def load_original(scan: ScanFiles) -> Volume | None:
+    """Reads the scan's NIfTI file. Returns None if it is gone, or now holds other voxels."""
     try:
-        volume = scan.original and read_nifti(scan.original)
+        volume = scan.original and read_nifti(scan.original, scan.modality)
     except (UnreadableError, SkippedError):
         return None
     return volume if volume and digest(volume).values == scan.sha256 else None
+
+
+def _load_preview(scan: ScanFiles) -> Preview:
+    from dejascan.models.imaging.preview import make_preview
+
+    try:
+        return scan.store.preview(scan.key)
+    except UnreadableError:
+        if not (original := load_original(scan)):
+            raise
+        scan.store.save_preview(scan.key, made := make_preview(original))
+        return made

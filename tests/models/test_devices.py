@@ -1,17 +1,23 @@
-"""A stand-in for a GPU shows that measuring never mixes its tensors with the CPU's."""
+"""A stand-in for a GPU shows that no measuring or verifying mixes its tensors with the CPU's."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
+from scipy import ndimage
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from dejascan.models.decision import match_of
 from dejascan.models.features.extract import measure
 from dejascan.models.head import translation
 from dejascan.models.imaging.preview import as_grid, make_preview
-from dejascan.models.types import Contrast
-from support import blob, head
+from dejascan.models.thresholds import SHIPPED
+from dejascan.models.types import Contrast, Kind, Matcher
+from dejascan.models.verify.cascade import verify
+from dejascan.models.verify.different_people import tell_apart
+from support import blob, changed, head, loaded
 
 DEVICE = "meta"  # only as a name
 
@@ -48,13 +54,23 @@ class Pretending(TorchFunctionMode):
 
 def test_measuring_keeps_to_its_device(monkeypatch):
     previews = [make_preview(volume) for volume in (head(1), head(2), blob(1, (44, 44, 30)))]
-    network = copy.deepcopy(translation._shipped(Contrast.T2, "cpu"))
+    network = copy.deepcopy(translation.shipped_translator(Contrast.T2, "cpu"))
     for layer in network:
         layer._parameters = {n: p.data.as_subclass(OnDevice) for n, p in layer._parameters.items()}
-    monkeypatch.setattr(translation, "_shipped", lambda *_: network)
+    monkeypatch.setattr(translation, "shipped_translator", lambda *_: network)
     with Pretending():
         found = measure(previews, DEVICE)
         (translated,) = translation.as_t1([as_grid(previews[0], DEVICE)], Contrast.T2)
         with pytest.raises(RuntimeError, match="mixes devices"):
             translated.values + torch.ones(1)
-    assert [bool(features.head) for features in found] == [True, True, False]
+    assert [bool(each.signatures) for each in found] == [True, True, False]
+
+
+def test_verifying_keeps_to_its_device():
+    turned = changed(head(1), ndimage.rotate(head(1).voxels, 10, order=1, reshape=False))
+    scans = [replace(loaded(v), device=DEVICE) for v in (head(1), turned, head(2))]
+    with Pretending():
+        copied, strangers = verify(*scans[:2], list(Matcher)), tell_apart(*scans[::2])
+    assert type(scans[0].image.values) is OnDevice
+    assert match_of(copied, SHIPPED).kind is Kind.COPY
+    assert strangers.identity.score < 0.2

@@ -39,7 +39,7 @@ def test_from_an_sr_to_a_decision_and_back_to_the_pacs(service, start_orthanc, p
     service.start()
     mirror = changed(head(2), head(2).voxels[::-1])
     for patient, volume in (("A", head(1)), (odd, head(1, 1)), ("C", head(2)), ("D", mirror)):
-        send(dicom_series(volume, patient), orthanc.dicom_port)
+        assert set(send(dicom_series(volume, patient), orthanc.dicom_port)) == {0}
     wait_for(lambda: len(orthanc.reports()) == 4)
     flags = {report.PatientID: report for report in orthanc.reports()}
 

@@ -108,7 +108,7 @@ def test_tls_on_both_ports_with_client_certificates(service, tmp_path):
         dicom={"certificate": both, "client_authority": certificate},
         web={"certificate": certificate, "private_key": key},
         pacs_known=itself | {"client_certificate": both},
-        pacs_unknown=itself | {"timeout_seconds": 2},
+        pacs_unknown=itself,
     )
     service.start(wait=False)
     wait_for(lambda: "Measuring" in service.log.read_text())

@@ -2,12 +2,14 @@
 
 import getpass
 import os
+import signal
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
 
 import pytest
+from distributed import Client
 from fastapi.testclient import TestClient
 
 from dejascan.service.review import accounts
@@ -97,11 +99,17 @@ def test_dask_with_a_worker_killed_on_the_way(archive, tmp_path):
             )
             for _ in range(2)
         ]
-        auditing = start("dejascan.service", "audit", archive[0], "-w", out, "--scheduler", address)
-        wait_for(lambda: list(out.glob("fingerprints/*/*.features.*")))
-        workers[0].kill()
-        assert auditing.poll() is None
-        assert auditing.wait(120) == 0
+        with Client(address, timeout=90) as client:
+            client.wait_for_workers(2, timeout=90)
+            auditing = start(
+                "dejascan.service", "audit", archive[0], "-w", out, "--scheduler", address
+            )
+            # A stopped worker keeps the jobs that it is given, so it surely dies holding one.
+            stopped = next(a for a, pid in client.run(os.getpid).items() if pid == workers[0].pid)
+            workers[0].send_signal(signal.SIGSTOP)
+            wait_for(lambda: client.processing()[stopped])
+            workers[0].kill()
+        assert auditing.wait(300) == 0
     assert contents(out) == archive[1]
 
 
@@ -154,10 +162,11 @@ def test_the_single_job_recipe_goes_on_after_its_time_limit(archive, slurm, tmp_
 
     out = tmp_path / "workspace"
     audit = [sys.executable, "-m", "dejascan.service", "audit", archive[0], "-w", out]
-    job = ask("sbatch", "--parsable", "--mem=2G", ROOT / "cluster" / "audit.sbatch", *audit)
-    wait_for(lambda: list(out.glob("fingerprints/*/*")))
-    ask("scancel", "--batch", "--signal=USR1", job)  # as SLURM does before the limit
-    wait_for(lambda: ask("squeue", "--noheader", "--format=%T") == "PENDING")
+    with Workspace(out, create=True).step():  # holds the audit back, so that it cannot finish first
+        job = ask("sbatch", "--parsable", "--mem=2G", ROOT / "cluster" / "audit.sbatch", *audit)
+        wait_for(lambda: list(out.glob("runs/*.json")))
+        ask("scancel", "--batch", "--signal=USR1", job)  # as SLURM does before the limit
+        wait_for(lambda: ask("squeue", "--noheader", "--format=%T") == "PENDING")
     assert not (out / "report").exists()
     ask("scontrol", "update", f"job={job}", "StartTime=now")  # else it would wait two minutes
     wait_for(lambda: not ask("squeue", "--noheader"), 200)

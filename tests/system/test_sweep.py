@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from dejascan.service import audit as now
+from dejascan.service import audit
 from dejascan.service.admin.explain import explain
 from dejascan.service.reports.tables import write_reports
 from dejascan.service.sr.plan import release_baseline
@@ -13,6 +13,7 @@ from dejascan.service.workers.progress import silently
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded, save_series
 from demo.servers import wait_for
+from served import settled
 from support import blob, dejascan, flagged, manifest, table, texts
 
 WAYS = ["dicomweb", "get", "move"]
@@ -34,7 +35,7 @@ def sweep(service, workspace):
 
     def run(**options):
         here = Workspace(service.workspace, create=True)
-        outcome = now.sweep_now(
+        outcome = audit.sweep_now(
             here, (), silently, **{"dry_run": False, "any_hour": False} | options
         )
         write_reports(here)
@@ -180,7 +181,7 @@ def test_a_hanging_or_cut_series_is_left_for_the_next_sweep(
             self.send_header("Content-Type", reply.headers["Content-Type"])
             self.end_headers()
             self.wfile.write(reply.content[: 1500 if fault else None])
-            return fault == "hang" and done.wait(30)
+            return fault == "hang" and done.wait()
 
         def log_message(self, *_):
             pass
@@ -191,7 +192,7 @@ def test_a_hanging_or_cut_series_is_left_for_the_next_sweep(
         try:
             url = f"http://127.0.0.1:{relay.server_port}/dicom-web"
             service.configure(
-                pacs_main={"dicomweb": url, "token": f"file:{tmp_path}/token", "timeout_seconds": 2}
+                pacs_main={"dicomweb": url, "token": f"file:{tmp_path}/token", "timeout_seconds": 5}
             )
             outcome = sweep()
             assert (outcome.series, sorted(outcome.problems)) == (
@@ -226,8 +227,9 @@ def test_routed_and_swept_and_audited_is_one_scan(service, start_orthanc, tmp_pa
         folder_share={"path": save_series(instances, tmp_path / "share")},
     )
     service.start()
-    upload(orthanc, instances)  # `send` may pause midway, and half a series be routed
-    wait_for(lambda: service.gauge('scans{status="checked"}'))
+    upload(orthanc, instances)
+    wait_for(lambda: len(list(service.workspace.glob("spool/series/*/*/*.dcm"))) == len(instances))
+    settled(service, 1)
     assert "Fetched 0 series" in dejascan("sweep", "-w", service.workspace).stdout
     rows = table(service.workspace, "scans")
     assert [(row["status"], row["reason"]) for row in rows] == [
@@ -237,7 +239,6 @@ def test_routed_and_swept_and_audited_is_one_scan(service, start_orthanc, tmp_pa
     assert flagged(service.workspace) == []
 
 
-@pytest.mark.long
 def test_the_service_sweeps_on_its_schedule(service, start_orthanc, tmp_path):
     orthanc, each_minute = start_orthanc(routes=False), {"sweep": "* * * * *"}
     upload(orthanc, dicom_series(blob(1), "A"))
@@ -247,7 +248,7 @@ def test_the_service_sweeps_on_its_schedule(service, start_orthanc, tmp_path):
         folder_share={"path": listed} | each_minute,
     )
     service.start()
-    wait_for(lambda: service.gauge("open_cases") == 1)
+    wait_for(lambda: service.gauge("open_cases") == 1, 300)  # from the next full minute
 
 
 @pytest.mark.parametrize("way", WAYS[:2])

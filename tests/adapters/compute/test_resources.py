@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from dejascan.adapters.compute import resources as allotment
+from dejascan.adapters.compute import resources
 
 
 @pytest.mark.parametrize(
@@ -22,9 +22,9 @@ def test_workers_keep_to_what_is_allotted(tmp_path, monkeypatch, slurm, cgroup, 
     (tmp_path / "job" / "step").mkdir(parents=True)
     for name, content in (cgroup | {"own": "0::/job/step"}).items():
         (tmp_path / name).write_text(content + "\n")
-    monkeypatch.setattr(allotment, "_PROC", tmp_path / "own")
-    monkeypatch.setattr(allotment, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_PROC", tmp_path / "own")
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     monkeypatch.setattr(os, "sysconf", lambda _: 1 << 20)
     monkeypatch.setattr(os, "environ", {f"SLURM_{name}": value for name, value in slurm.items()})
-    assert allotment.worker_count() == workers
+    assert resources.worker_count() == workers

@@ -3,35 +3,35 @@ import io
 import pydicom
 import pytest
 
-from dejascan.adapters.dicom.header import IDENTITY, text
+from dejascan.adapters.dicom.header import STUDY_TAGS, text
 from dejascan.adapters.dicom.sr import Content, FlaggedSeries, write_sr
 from support import assert_valid_sr, texts
 
 SERIES = [FlaggedSeries("1.2.3", "1.2.3.4", pydicom.uid.MRImageStorage, ["1.2.3.4.1", "1.2.3.4.2"])]
 
 
-def written(identity, revision=1, **more):
-    identity = {"StudyInstanceUID": "1.2.3"} | identity
+def written(study_tags, revision=1, **more):
+    study_tags = {"StudyInstanceUID": "1.2.3"} | study_tags
     return write_sr(
-        Content("seed", revision, identity, SERIES, [("finding", "≥ <b> =1+1")], **more)
+        Content("seed", revision, study_tags, SERIES, [("finding", "≥ <b> =1+1")], **more)
     )
 
 
 @pytest.mark.parametrize(
-    "identity",
+    "study_tags",
     [
         {},
         {"PatientID": "P", "PatientSex": "U", "PatientBirthDate": "00000000", "StudyTime": "25:61"},
         {"PatientID": "<script>", "PatientName": "Ünal^山田", "StudyDate": "2020.01.31"},
     ],
 )
-def test_awkward_studies_get_a_valid_report(tmp_path, identity):
-    (tmp_path / "sr").write_bytes(written(identity))
+def test_awkward_studies_get_a_valid_report(tmp_path, study_tags):
+    (tmp_path / "sr").write_bytes(written(study_tags))
     assert_valid_sr(tmp_path / "sr")
     report = pydicom.dcmread(tmp_path / "sr")
     assert (report.PatientID, report.PatientName) == (
-        identity.get("PatientID", ""),
-        identity.get("PatientName", ""),
+        study_tags.get("PatientID", ""),
+        study_tags.get("PatientName", ""),
     )
     assert texts(report) == {"Finding": "≥ <b> =1+1"}
 
@@ -58,5 +58,5 @@ def test_every_vendor_s_study_takes_a_report(real_data, tmp_path):
     assert len(files) >= 16
     for file in files:
         image = pydicom.dcmread(file, stop_before_pixels=True)
-        (tmp_path / "sr").write_bytes(written({name: text(image, name) for name in IDENTITY}))
+        (tmp_path / "sr").write_bytes(written({name: text(image, name) for name in STUDY_TAGS}))
         assert_valid_sr(tmp_path / "sr")

@@ -15,7 +15,7 @@ from pydicom import Dataset, uid
 from scipy.spatial.transform import Rotation
 
 from dejascan.adapters.dicom import frames as dicom_frames
-from dejascan.adapters.dicom import header as dicom_header
+from dejascan.adapters.dicom import header
 from dejascan.adapters.dicom.frames import read_frames, read_texts
 from dejascan.adapters.dicom.volumes import UNEVEN, build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
@@ -134,7 +134,7 @@ def test_a_file_cut_anywhere_gives_a_reason(length):
     content = encoded(dicom_series(blob(1), "P")[0])
     with tempfile.NamedTemporaryFile() as file, pytest.raises((UnreadableError, SkippedError)):
         Path(file.name).write_bytes(content[: min(length, len(content) - 2)])
-        dicom_header.read_header(Path(file.name))
+        header.read_header(Path(file.name))
         read_frames(Path(file.name))
 
 
@@ -146,11 +146,11 @@ def test_dimensions_past_the_limit_are_refused_before_decoding():
 def test_a_deflated_object_is_counted_before_it_is_inflated(monkeypatch):
     instance = dicom_series(changed(blob(1), np.zeros((1000, 1000, 1))), "P")[0]
     instance.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
-    assert dicom_header.parse_header(io.BytesIO(encoded(instance))).patient_id == "P"
-    monkeypatch.setattr(dicom_header, "MAX_OBJECT_BYTES", 4_000_000)
+    assert header.parse_header(io.BytesIO(encoded(instance))).patient_id == "P"
+    monkeypatch.setattr(header, "MAX_OBJECT_BYTES", 4_000_000)
     monkeypatch.setattr(zlib, "decompress", None)
     with pytest.raises(UnreadableError, match="too large"):
-        dicom_header.parse_header(io.BytesIO(encoded(instance)))
+        header.parse_header(io.BytesIO(encoded(instance)))
 
 
 def read_both_ways(path):
@@ -187,7 +187,7 @@ def test_the_shortcut_reads_what_pydicom_does(seed):
         ImagePositionPatient=[round(rng.uniform(-99, 99), 3) for _ in range(3)],
     )[0]
     # What a sequence holds, such as an icon, must not be taken for the slice's own.
-    inner = dicom_header.dataset_of(Rows=1, InstanceNumber=7, ReferencedImageSequence=[Dataset()])
+    inner = header.dataset_of(Rows=1, InstanceNumber=7, ReferencedImageSequence=[Dataset()])
     instance.IconImageSequence = [inner, Dataset()]
     for item, name in ((instance, "IconImageSequence"), (inner, "ReferencedImageSequence")):
         item[name].is_undefined_length = rng.random() < 0.7

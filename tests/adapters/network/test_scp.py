@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pynetdicom import AE, build_context
 
-from dejascan.adapters.network import scp as listener
-from dejascan.adapters.network import scp_messages as dimse
+from dejascan.adapters.network import scp, scp_messages
 from dejascan.service.config.settings import DicomSettings
 from demo.series import dicom_series, save_series
 from demo.servers import free_port, send
@@ -23,7 +22,7 @@ def listen():
     def start(admits=lambda _: True):
         got, port = [], free_port()
         started.append(
-            listener.Listener(lambda *taken: got.append(taken), admits).start("127.0.0.1", port)
+            scp.Listener(lambda *taken: got.append(taken), admits).start("127.0.0.1", port)
         )
         return port, got
 
@@ -71,15 +70,15 @@ def test_an_address_that_is_not_allowed_is_rejected(listen):
 
 
 def test_one_association_too_many_is_told_to_try_later(listen, monkeypatch):
-    monkeypatch.setattr(listener, "MAX_ASSOCIATIONS", 1)
-    port, contexts = listen()[0], [build_context(listener.VERIFICATION)]
+    monkeypatch.setattr(scp, "MAX_ASSOCIATIONS", 1)
+    port, contexts = listen()[0], [build_context(scp.VERIFICATION)]
     first, second = (AE().associate("127.0.0.1", port, contexts) for _ in range(2))
     assert (first.is_established, second.acceptor.primitive.result) == (True, 2)
     first.release()
 
 
 def test_an_object_past_the_limit_ends_its_association_only(listen, monkeypatch, tmp_path):
-    monkeypatch.setattr(dimse, "MAX_OBJECT_BYTES", 20_000)
+    monkeypatch.setattr(scp_messages, "MAX_OBJECT_BYTES", 20_000)
     port, got = listen()
     large = save_series(dicom_series(blob(1, (128, 128, 1)), "A"), tmp_path) / "00000.dcm"
     assert run(program("storescu", "dcmtk"), "127.0.0.1", port, large, check=False).returncode
@@ -92,7 +91,7 @@ def test_an_object_past_the_limit_ends_its_association_only(listen, monkeypatch,
 def test_what_is_not_dicom_is_aborted(listen, wrong):
     with socket.create_connection(("127.0.0.1", listen()[0]), 10) as connection:
         connection.sendall(wrong)
-        assert connection.recv(10) == dimse.ABORTED
+        assert connection.recv(10) == scp_messages.ABORTED
 
 
 @given(
@@ -103,6 +102,6 @@ def test_any_fragments_give_requests_or_a_protocol_error(fragments, cut):
         struct.pack(">BxIIBB", 4, len(f) + 6, len(f) + 2, 1, flags) + f for flags, f in fragments
     )
     whole = []
-    with pytest.raises((dimse.ProtocolError, ConnectionError)):  # as no release ever comes
-        whole.extend(dimse.requests(io.BytesIO(b"".join(pdus)[:cut])))
+    with pytest.raises((scp_messages.ProtocolError, ConnectionError)):  # as no release ever comes
+        whole.extend(scp_messages.requests(io.BytesIO(b"".join(pdus)[:cut])))
     assert len(whole) <= sum(flags & 2 > 0 for flags, _ in fragments)

@@ -3,17 +3,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dejascan.adapters.search.codes import CELLS_SEARCHED, CodeIndex, code_centres
+from dejascan.adapters.search.codes import LISTS_SEARCHED, CodeIndex, code_centroids
 from dejascan.adapters.search.index import Centroids, Entry, Index
-from dejascan.models.fingerprint import EMBEDDING_SIZE, mirrored
+from dejascan.models.head.method import HeadMri, mirrored
 from dejascan.models.types import Matcher
 
 
 def entry(number, rng):
-    embedding = rng.standard_normal(EMBEDDING_SIZE).astype("<f4")
+    embedding = rng.standard_normal(HeadMri.embedding_size).astype("<f4")
     ranks = rng.random((80, 64)).argsort().astype(np.uint8)
     return Entry(
-        number, rng.bytes(512), (embedding / np.linalg.norm(embedding)).tobytes(), ranks.tobytes()
+        number,
+        rng.bytes(512),
+        {"head": (embedding / np.linalg.norm(embedding)).tobytes()},
+        ranks.tobytes(),
     )
 
 
@@ -24,36 +27,34 @@ def with_bits_flipped(code, count):
 
 
 def index_of(entries):
-    (index := Index(Centroids.of(entries, len(entries)))).add(entries)
+    (index := Index(Centroids.of(entries, len(entries)), [HeadMri(0.28)])).add(entries)
     return index
 
 
-@pytest.mark.parametrize("count", [3, 300, 4400])  # one cell, some, and enough to need the graph
-def test_each_route_finds_its_match(count):
+@pytest.mark.parametrize("count", [3, 300, 4400])  # one list, some, and enough to need the graph
+def test_each_matcher_finds_its_match(count):
     rng = np.random.default_rng(0)
     entries = [entry(n, rng) for n in range(1, count + 1)]
     index = index_of(entries)
-    flipped = mirrored(np.frombuffer(entries[1].embedding, "<f4")).tobytes()
+    flipped = {"head": mirrored(np.frombuffer(entries[1].embeddings["head"], "<f4")).tobytes()}
     query = Entry(
         0, with_bits_flipped(entries[0].code, 100), flipped, entries[2].descriptors[: 20 * 64]
     )
-    too_far = Entry(0, with_bits_flipped(entries[0].code, 101), None, b"")
-    nothing, found, ignoring = index.search(
-        [too_far, query, query], [set(), set(), {1, 2, 3}], 0.28
-    )
+    too_far = Entry(0, with_bits_flipped(entries[0].code, 101), {}, b"")
+    nothing, found, ignoring = index.search([too_far, query, query], [set(), set(), {1, 2, 3}])
     ids = {route: [n for n, _ in neighbours] for route, neighbours in found.items()}
     assert ids == {Matcher.COPY_CODE: [1], Matcher.EMBEDDING: [2], Matcher.KEYPOINTS: [3]}
     assert found[Matcher.KEYPOINTS][0][1] == 20 / 80
     assert not any(nothing.values()) and not any(ignoring.values())
 
 
-def test_an_index_filled_from_stored_cells_answers_the_same():
+def test_an_index_filled_from_stored_assignments_answers_the_same():
     rng = np.random.default_rng(0)
     entries = [entry(n, rng) for n in range(200)]
-    first, second = (Index(Centroids.of(entries, 200)) for _ in range(2))
-    cells = first.add(entries)
-    assert second.add([replace(e, cells=cells[e.id]) for e in entries]) == {}
-    answers = [index.search(entries[:9], [set()] * 9, 0.1) for index in (first, second)]
+    first, second = (Index(Centroids.of(entries, 200), [HeadMri(0.1)]) for _ in range(2))
+    assignments = first.add(entries)
+    assert second.add([replace(e, assignments=assignments[e.id]) for e in entries]) == {}
+    answers = [index.search(entries[:9], [set()] * 9) for index in (first, second)]
     assert answers[0] == answers[1]
     assert [found[Matcher.KEYPOINTS] for found in answers[0]] == [[(n, 1)] for n in range(9)]
 
@@ -69,8 +70,8 @@ def test_divided_codes_give_what_exhaustive_search_does():
         ]
     )
     codes = [row.tobytes() for row in rows]
-    centres = code_centres(codes, len(codes))
-    assert len(centres) // 512 > CELLS_SEARCHED
+    centres = code_centroids(codes, len(codes))
+    assert len(centres) // 512 > LISTS_SEARCHED
     (index := CodeIndex(centres)).add(codes, np.arange(len(codes)))
     for row, (ids, _) in zip(rows[::500], index.search(codes[::500], 500), strict=True):
         assert set(ids) == set(np.flatnonzero(np.bitwise_count(rows ^ row).sum(1) <= 100))
@@ -78,5 +79,5 @@ def test_divided_codes_give_what_exhaustive_search_does():
 
 def test_neighbours_are_limited_to_500():
     one = entry(0, np.random.default_rng(0))
-    index = index_of([Entry(n, one.code, one.embedding, b"") for n in range(700)])
-    assert len(index.search([one], [set()], 0.28)[0][Matcher.EMBEDDING]) == 500
+    index = index_of([Entry(n, one.code, one.embeddings, b"") for n in range(700)])
+    assert len(index.search([one], [set()])[0][Matcher.EMBEDDING]) == 500

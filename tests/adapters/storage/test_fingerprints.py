@@ -10,7 +10,7 @@ from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.features.keypoints import NO_KEYPOINTS
 from dejascan.models.fingerprint import Preview
-from support import blob, head, side
+from support import blob, head, loaded
 
 
 @given(st.data())
@@ -25,22 +25,24 @@ def test_a_preview_comes_back_exactly(tmp_path_factory, data):
 
 def assert_alike(read, written):
     if isinstance(written, dict):
+        assert read.keys() == written.keys()
         for name in written:
             assert_alike(read[name], written[name])
     elif isinstance(written, np.ndarray):
         np.testing.assert_allclose(read, written, atol=1e-3, strict=True)
     else:
-        assert read == written and type(read) is type(written)
+        assert read == written and isinstance(written, type(read))
 
 
 @pytest.mark.parametrize("volume", [lambda: head(1), lambda: blob(1)], ids=["head", "other"])
 def test_features_come_back_unless_a_bit_has_changed(tmp_path, volume):
-    store, features = FingerprintStore(tmp_path), side(volume()).features
-    for written in (features, replace(features, bare_keypoints=NO_KEYPOINTS)):
-        store.save_features("key", written)
-        assert_alike(asdict(store.features("key")), asdict(written))
+    store, fingerprint = FingerprintStore(tmp_path), loaded(volume()).fingerprint
+    fewer = replace(fingerprint.features, headerless_keypoints=NO_KEYPOINTS)
+    for written in (fingerprint, replace(fingerprint, features=fewer)):
+        store.save_fingerprint("key", written)
+        assert_alike(asdict(store.fingerprint("key")), asdict(written))
     content = bytearray(store.path("key", "features").read_bytes())
     content[-100] ^= 1
     store.path("key", "features").write_bytes(content)
     with pytest.raises(UnreadableError):
-        store.features("key")
+        store.fingerprint("key")

@@ -1,18 +1,20 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from dejascan.models.features.extract import measure
-from dejascan.models.fingerprint import mirrored
+from dejascan.models.head.method import HeadMri, mirrored
 from dejascan.models.imaging.preview import make_preview
 from dejascan.models.verify.keypoint_transform import find_consensus
 from dejascan.models.volume import Volume
 from demo.heads import synthetic_phantom
-from support import blob, changed, head, side
+from support import blob, changed, head, loaded
 
 
 def embedding(volume):
-    return side(volume).features.head.embedding
+    return loaded(volume).fingerprint.signatures["head"].embedding
 
 
 def test_embeddings_tell_a_person_from_a_stranger():
@@ -33,13 +35,13 @@ def test_small_and_large_heads_are_aligned(size):
 
 def test_keypoints_keep_their_places_when_voxels_change_size():
     finer = Volume(np.kron(head(1).voxels, np.ones((2, 1, 2), np.float32)), np.array([1.0, 2, 1]))
-    found = find_consensus(side(head(1)).features.keypoints, side(finer).features.keypoints)
+    found = find_consensus(loaded(head(1)).features.keypoints, loaded(finer).features.keypoints)
     assert found.votes > 80
     assert np.allclose(found.transform, np.eye(4), atol=0.3)
 
 
 def test_keypoints_are_bounded_and_their_descriptors_are_ranks():
-    keypoints = side(blob(1, (110, 110, 70))).features.keypoints
+    keypoints = loaded(blob(1, (110, 110, 70))).features.keypoints
     assert 300 < len(keypoints) <= 600
     assert (np.sort(keypoints.descriptors) == np.arange(64)).all()
 
@@ -56,8 +58,8 @@ def test_keypoints_are_bounded_and_their_descriptors_are_ranks():
     ids=["phantom", "mask", "test pattern", "noise", "symmetric template"],
 )
 def test_what_is_not_anatomy(voxels):
-    assert side(head(1)).features.anatomy
-    assert not side(changed(head(1), voxels())).features.anatomy
+    assert loaded(head(1)).fingerprint.anatomy
+    assert not loaded(changed(head(1), voxels())).fingerprint.anatomy
 
 
 @pytest.mark.parametrize("spacing", [(1e-3, 1e-3, 1e-3), (500, 500, 500), (0.01, 1, 900)])
@@ -65,7 +67,7 @@ def test_what_is_not_anatomy(voxels):
 def test_odd_geometry_and_gaps_are_measured_without_error(shape, spacing):
     voxels = blob(1, shape).voxels
     voxels[1, 1, 1], voxels[2, 2, 2] = np.nan, np.inf
-    assert side(Volume(voxels, np.array(spacing, float))).features.head is None
+    assert loaded(Volume(voxels, np.array(spacing, float))).fingerprint.signatures == {}
 
 
 @pytest.mark.parametrize(
@@ -91,8 +93,26 @@ def test_a_batch_gives_each_scan_the_fingerprint_that_the_cpu_gives_it_alone(dev
     previews = list(map(make_preview, volumes))
     for preview, together in zip(previews, measure(previews, device), strict=True):
         (alone,) = measure([preview], "cpu")
-        assert (bool(alone.head), alone.anatomy) == (bool(together.head), together.anatomy)
-        assert not alone.head or alone.head.embedding @ together.head.embedding > 0.999
+        assert (alone.signatures.keys(), alone.anatomy) == (
+            together.signatures.keys(),
+            together.anatomy,
+        )
+        for name, signature in alone.signatures.items():
+            assert signature.embedding @ together.signatures[name].embedding > 0.999
+        alone, together = alone.features, together.features
         assert np.abs(alone.thumbnail - together.thumbnail).max() <= 1
         own, other = ({tuple(p) for p in f.keypoints.positions.round(1)} for f in (alone, together))
         assert len(own ^ other) <= 0.03 * len(own)
+
+
+def test_a_new_version_of_one_part_leaves_the_others_alone():
+    preview = make_preview(head(1))
+    (old,) = measure([preview], "cpu")
+    (new,) = measure([preview], "cpu", [HeadMri(encoder_digest="other")], [old])
+    assert new.features is old.features and new.signatures["head"] is not old.signatures["head"]
+    (new,) = measure(
+        [preview], "cpu", earlier=[replace(old, versions=old.versions | {"features": "0"})]
+    )
+    assert new.features is not old.features and new.signatures["head"] is old.signatures["head"]
+    (new,) = measure([replace(preview, version=99)], "cpu", earlier=[old])
+    assert new.features is not old.features and new.signatures["head"] is not old.signatures["head"]

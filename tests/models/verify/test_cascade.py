@@ -8,13 +8,17 @@ from scipy import ndimage
 from benchmarks import alterations
 from benchmarks.common import scanner_sized_head
 from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.models.decision import Basis, match_of
+from dejascan.models.evidence import Change
+from dejascan.models.head.method import Head
+from dejascan.models.identity import Screening
+from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import Kind, Matcher
-from dejascan.models.verify import cascade as verification
-from dejascan.models.verify.cascade import verify
-from dejascan.models.verify.different_people import tell_apart
+from dejascan.models.verify.cascade import compare_images, verify
 from dejascan.models.volume import Volume
+from dejascan.service.cases.sentences import phrases
 from demo.heads import synthetic_phantom
-from support import blob, changed, head, measured, side
+from support import blob, changed, head, is_mixed, kind_of, loaded, measured
 
 MATCHERS = list(Matcher)
 BODY = blob(5, (70, 64, 40))
@@ -43,53 +47,70 @@ def blanked(v):
     ],
 )
 def test_a_copy_is_described(alter, words):
-    verdict = verify(side(BODY), side(changed(BODY, alter(BODY.voxels))), MATCHERS)
-    assert (verdict.kind, verdict.evidence) == (Kind.COPY, f"The same acquisition: {words}.")
+    copy = loaded(changed(BODY, alter(BODY.voxels)))
+    evidence = verify(loaded(BODY), copy, MATCHERS)
+    assert match_of(evidence, SHIPPED).kind is Kind.COPY
+    assert ", ".join(phrases(evidence.noise.changes)) == words
 
 
 def test_a_cropped_copy_that_lost_its_header_is_found_from_either_side():
-    bare = side(Volume(np.asfortranarray(BODY.voxels[6:, 4:].T), np.ones(3)))
-    there, back = verify(side(BODY), bare, MATCHERS), verify(bare, side(BODY), MATCHERS)
-    assert there.evidence == back.evidence
-    assert "axes swapped (a mirror image), voxel size changed, cropped" in there.evidence
+    bare = loaded(Volume(np.asfortranarray(BODY.voxels[6:, 4:].T), np.ones(3)))
+    there, back = verify(loaded(BODY), bare, MATCHERS), verify(bare, loaded(BODY), MATCHERS)
+    expected = Change.AXES_SWAPPED_AND_MIRRORED, Change.VOXEL_SIZE, Change.CROPPED
+    assert there.noise.changes == back.noise.changes == expected
     assert np.allclose(np.array(there.transform) @ back.transform, np.eye(4))
 
 
 def test_a_turned_copy_is_a_copy():
     turned = ndimage.rotate(BODY.voxels, 25, order=1, reshape=False)
-    verdict = verify(side(BODY), side(changed(BODY, turned)), [Matcher.KEYPOINTS])
-    assert verdict.kind is Kind.COPY
-    assert "resampled" in verdict.evidence
+    evidence = verify(loaded(BODY), loaded(changed(BODY, turned)), [Matcher.KEYPOINTS])
+    assert match_of(evidence, SHIPPED).kind is Kind.COPY
+    assert Change.RESAMPLED in evidence.noise.changes
 
 
-@pytest.mark.parametrize("route", [Matcher.EMBEDDING, Matcher.KEYPOINTS])
-def test_a_rescan_is_the_same_person_by_either_route(route):
-    assert verify(measured(1), measured(1, 1), [route]).kind is Kind.SAME_PERSON
+@pytest.mark.parametrize("matcher", [Matcher.EMBEDDING, Matcher.KEYPOINTS])
+def test_a_rescan_is_the_same_person_by_either_matcher(matcher):
+    assert kind_of(measured(1), measured(1, 1), [matcher]) is Kind.SAME_PERSON
 
 
 def test_a_rescan_without_any_movement_is_not_a_copy():
     still = ndimage.gaussian_filter(head(1).voxels, 0.8)
     noise = np.random.default_rng(0).normal(0, 12, (2, *still.shape))
-    first, second = (side(changed(head(1), still + n)) for n in noise)
-    assert verify(first, second, MATCHERS).kind is Kind.SAME_PERSON
+    first, second = (loaded(changed(head(1), still + n)) for n in noise)
+    assert kind_of(first, second) is Kind.SAME_PERSON
 
 
 def test_without_its_original_a_copy_is_only_said_to_be_the_same_person():
-    cropped = replace(side(changed(head(1), head(1).voxels[4:])), load_original=lambda: None)
-    verdict = verify(measured(1), cropped, MATCHERS)
-    assert verdict.kind is Kind.SAME_PERSON
-    assert "no longer at hand" in verdict.evidence
+    cropped = replace(loaded(changed(head(1), head(1).voxels[4:])), load_original=lambda: None)
+    assert kind_of(measured(1), cropped) is Kind.SAME_PERSON
+    assert verify(measured(1), cropped, MATCHERS).noise is None
+
+
+def test_what_the_noise_showed_is_kept_only_while_it_cannot_be_measured_again():
+    copy, stranger = loaded(changed(head(1), head(1).voxels[4:])), measured(2)
+    earlier = verify(measured(1), copy, MATCHERS)
+    for other in (copy, stranger):
+        expired = replace(other, load_original=lambda: None)
+        assert verify(measured(1), expired, MATCHERS, earlier).noise == earlier.noise
+    assert earlier.noise.changes
+    assert not match_of(verify(measured(1), stranger, MATCHERS, earlier), SHIPPED)
 
 
 @pytest.mark.parametrize("blur", [0, 1.5, 3])
 def test_strangers_are_never_matched_however_smooth(blur):
-    a, b = (side(changed(head(n), ndimage.gaussian_filter(head(n).voxels, blur))) for n in (1, 2))
-    assert verify(a, b, MATCHERS) is None
+    a, b = (loaded(changed(head(n), ndimage.gaussian_filter(head(n).voxels, blur))) for n in (1, 2))
+    assert kind_of(a, b) is None
 
 
-def test_two_scans_of_a_phantom_are_no_person():
-    verdict = verify(side(synthetic_phantom(0)), side(synthetic_phantom(1)), MATCHERS)
-    assert verdict is None or verdict.kind is Kind.SAME_OBJECT
+def test_a_plain_phantom_is_no_anatomy_and_makes_no_pair():
+    first, second = (loaded(synthetic_phantom(visit)) for visit in range(2))
+    assert (first.fingerprint.anatomy, kind_of(first, second)) == (False, None)
+
+
+def test_two_scans_of_a_head_shaped_phantom_are_an_object():
+    symmetric = ndimage.gaussian_filter(head(1).voxels + head(1).voxels[::-1], 0.7)
+    noise = np.random.default_rng(0).normal(0, 20, (2, *symmetric.shape))
+    assert kind_of(*(loaded(changed(head(1), symmetric + n)) for n in noise)) is Kind.SAME_OBJECT
 
 
 @pytest.mark.parametrize("size", [32, 48, 96])
@@ -97,12 +118,12 @@ def test_coarse_strangers_whose_header_claims_fine_voxels_are_not_matched(real_d
     def shrunk(name):
         voxels = read_nifti(real_data / "head" / "ixi" / f"IXI{name}_T1w.nii.gz").voxels
         voxels = ndimage.gaussian_filter(voxels, 0.4 * np.array(voxels.shape) / size)
-        return side(
+        return loaded(
             Volume(ndimage.zoom(voxels, size / np.array(voxels.shape), order=1), np.ones(3))
         )
 
     for a, b in itertools.combinations(map(shrunk, ("049", "137", "328", "661")), 2):
-        assert verify(a, b, MATCHERS) is None
+        assert kind_of(a, b) is None
 
 
 @pytest.mark.parametrize(
@@ -113,18 +134,18 @@ def test_coarse_strangers_whose_header_claims_fine_voxels_are_not_matched(real_d
 def test_real_scans_are_matched_to_their_alterations(real_data, name, label):
     volume = read_nifti(real_data / f"{name}.nii.gz")
     alter = (alterations.ANY | alterations.HEAD | alterations.CT)[label]
-    verdict = verify(side(volume), side(alter(volume, np.random.default_rng(0))), MATCHERS)
-    assert verdict.kind in (Kind.COPY, Kind.SAME_PERSON)
+    kind = kind_of(loaded(volume), loaded(alter(volume, np.random.default_rng(0))))
+    assert kind in (Kind.COPY, Kind.SAME_PERSON)
 
 
 @pytest.mark.parametrize("contrast", ["T1W", "T2W", "FLAIR"])
 def test_real_clinical_rescans(real_data, contrast):
     def visit(person, study):
         folder = real_data / "head" / "ljubljana_ms_long"
-        return side(read_nifti(folder / f"ljlong{person}_study{study}_{contrast}.nii.gz"))
+        return loaded(read_nifti(folder / f"ljlong{person}_study{study}_{contrast}.nii.gz"))
 
-    assert verify(visit("01", 1), visit("01", 2), MATCHERS).kind is Kind.SAME_PERSON
-    assert verify(visit("01", 1), visit("12", 1), MATCHERS) is None
+    assert kind_of(visit("01", 1), visit("01", 2)) is Kind.SAME_PERSON
+    assert kind_of(visit("01", 1), visit("12", 1)) is None
 
 
 @pytest.mark.parametrize("contrast", ["T2W", "FLAIR"])
@@ -132,17 +153,19 @@ def test_real_scans_across_contrasts_and_visits(real_data, contrast):
     def scan(name):
         return read_nifti(real_data / "head" / "ljubljana_ms_long" / f"ljlong{name}.nii.gz")
 
-    t1, other = side(scan("01_study1_T1W")), scan(f"01_study2_{contrast}")
-    assert side(other).features.head.contrast == contrast.removesuffix("W")
-    assert "across contrasts" in verify(t1, side(other), MATCHERS).evidence
-    assert "mirrored" in verify(t1, side(changed(other, other.voxels[::-1])), MATCHERS).evidence
-    assert verify(t1, side(scan(f"12_study2_{contrast}")), MATCHERS) is None
-    assert tell_apart(t1, side(other)) is None
+    t1, other = loaded(scan("01_study1_T1W")), scan(f"01_study2_{contrast}")
+    assert Head.of(loaded(other).fingerprint).contrast == contrast.removesuffix("W")
+    for volume, handedness in ((other, 1), (changed(other, other.voxels[::-1]), -1)):
+        evidence = verify(t1, loaded(volume), MATCHERS)
+        assert match_of(evidence, SHIPPED).basis is Basis.IDENTITY
+        assert np.sign(np.linalg.det(evidence.transform)) == handedness
+    assert kind_of(t1, loaded(scan(f"12_study2_{contrast}"))) is None
+    assert not is_mixed(t1, loaded(other))
 
 
 def test_what_typical_heads_share_makes_no_match():
     """Synthetic heads are all one average head but for their folds, and so nearly overlay."""
-    a, b = (side(scanner_sized_head(person)) for person in (21, 29))
-    assert verification.match(a, b, [Matcher.KEYPOINTS])
-    assert verify(a, b, [Matcher.KEYPOINTS]) is None
-    assert verify(measured(1), side(head(1, 1)), [Matcher.KEYPOINTS]).kind is Kind.SAME_PERSON
+    a, b = (loaded(scanner_sized_head(person)) for person in (21, 29))
+    assert match_of(compare_images(a, b, [Matcher.KEYPOINTS], Screening()), SHIPPED)
+    assert kind_of(a, b, [Matcher.KEYPOINTS]) is None
+    assert kind_of(measured(1), loaded(head(1, 1)), [Matcher.KEYPOINTS]) is Kind.SAME_PERSON

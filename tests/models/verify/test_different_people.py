@@ -4,13 +4,12 @@ from scipy import ndimage
 
 from benchmarks import alterations
 from dejascan.adapters.formats.nifti import read_nifti
-from dejascan.models.types import Kind
 from dejascan.models.verify.different_people import tell_apart
-from support import changed, head, measured, side
+from support import changed, head, is_mixed, loaded, measured
 
 
 def test_strangers_are_told_apart():
-    assert tell_apart(measured(1), measured(2)).kind is Kind.MIXED_RECORD
+    assert is_mixed(measured(1), measured(2))
 
 
 @pytest.mark.parametrize(
@@ -19,18 +18,18 @@ def test_strangers_are_told_apart():
     ids=["rescan", "mirror", "T2"],
 )
 def test_one_person_is_never_told_apart(alter):
-    assert tell_apart(measured(1), side(changed(head(1), alter(head(1, 1).voxels)))) is None
+    assert not is_mixed(measured(1), loaded(changed(head(1), alter(head(1, 1).voxels))))
 
 
 def test_a_poorly_covered_stranger_is_no_evidence():
-    assert tell_apart(measured(1), side(changed(head(2), head(2).voxels[:, :, 45:65]))) is None
+    assert not is_mixed(measured(1), loaded(changed(head(2), head(2).voxels[:, :, 45:65])))
 
 
 @pytest.mark.parametrize("label", alterations.ONE_PERSON)
 def test_surgery_motion_and_growth_are_no_second_person(real_data, label):
     volume = read_nifti(real_data / "head" / "ixi" / "IXI014_T1w.nii.gz")
     later = alterations.ONE_PERSON[label](volume, np.random.default_rng(0))
-    assert tell_apart(side(volume), side(later)) is None
+    assert not is_mixed(loaded(volume), loaded(later))
 
 
 @pytest.mark.parametrize(("sigma", "noise"), [(2, 0), (4, 0), (2.5, 0.1), (0, 0.6)])
@@ -38,11 +37,11 @@ def test_a_blurred_or_noisy_brain_is_no_second_person(real_data, sigma, noise):
     volume = read_nifti(real_data / "head" / "ds002748" / "dep23_T1w.nii.gz")
     grain = np.random.default_rng(0).normal(1, noise, volume.voxels.shape)
     spoiled = changed(volume, ndimage.gaussian_filter(volume.voxels, sigma) * grain)
-    assert side(volume).features.head.well_measured
-    assert tell_apart(side(volume), side(spoiled)) is None
+    assert loaded(volume).fingerprint.signatures["head"].well_measured
+    assert not is_mixed(loaded(volume), loaded(spoiled))
 
 
 def test_two_people_are_never_shown_mirrored():
     mirror = changed(head(2), head(2).voxels[::-1])  # one of the two is more alike when mirrored
     for other in (head(2), mirror):
-        assert np.linalg.det(tell_apart(side(head(1)), side(other)).transform) > 0
+        assert np.linalg.det(tell_apart(loaded(head(1)), loaded(other)).transform) > 0

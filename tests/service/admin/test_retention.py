@@ -1,5 +1,5 @@
 from dejascan.service.admin import quarantine
-from dejascan.service.fingerprint import read as ingest
+from dejascan.service.fingerprint import read
 from demo.series import dicom_series, save_series
 from support import blob, by_name, configured, receive, turn
 
@@ -17,7 +17,7 @@ def test_quarantine_outlasts_retention_and_is_replayed(workspace, monkeypatch):
     here = configured(workspace, "[storage]\nkeep_spool_days = 0")
     receive(here, dicom_series(blob(1), "A"))
     with monkeypatch.context() as broken:
-        broken.setattr(ingest, "read_dicom_source", lambda *_, **__: [][0])
+        broken.setattr(read, "read_dicom_source", lambda *_, **__: [][0])
         assert turn(here)[0]["status"] == "failed"
     assert "internal error (IndexError)" in quarantine.quarantined(here)[0]
     assert quarantine.replay(here) == 1

@@ -11,8 +11,6 @@ from dejascan.service.api import Archive
 from dejascan.service.cases import decisions
 from dejascan.service.cases.components import CROWD, DisjointSets
 from dejascan.service.cases.known_links import import_links
-from dejascan.service.check import verifier as comparing
-from dejascan.service.workers import verify as matching
 from demo.heads import synthetic_phantom
 from support import BODY, blob, case_of, changed, decide, flagged, head, manifest, table
 
@@ -57,11 +55,7 @@ def test_one_phantom_under_300_ids_is_one_case_and_no_group(tmp_path, audited):
     )
 
 
-def test_a_lifelike_phantom_costs_linear_time_and_is_no_person(tmp_path, audited, monkeypatch):
-    compared = []
-    monkeypatch.setattr(
-        comparing, "compare", lambda *job: compared.append(1) or matching.compare(*job)
-    )
+def test_a_lifelike_phantom_costs_linear_time_and_is_no_person(tmp_path, audited, registered):
     out = audited(manifest(tmp_path / "a", [("qa", str(n), rescan(BODY, n)) for n in range(3)]))
     assert {row["kind"] for row in table(out, "cases")} == {"same_person"}
     count = 3 * CROWD
@@ -69,7 +63,7 @@ def test_a_lifelike_phantom_costs_linear_time_and_is_no_person(tmp_path, audited
     assert {(row["kind"], row["person"]) for row in table(out, "cases")} == {("same_object", "no")}
     assert len({row["case"] for row in table(out, "cases")}) == 1
     assert len(table(out, "cases")) == count
-    assert len(compared) < 4 * count
+    assert len(registered) < 4 * count
 
 
 def test_a_misfiled_study_links_two_cases_and_no_records(tmp_path, workspace, audited):

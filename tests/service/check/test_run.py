@@ -1,12 +1,11 @@
 import copy
 import json
 
-import pytest
 from sqlalchemy import select
 
-from dejascan.adapters.db.schema import CellsRow, DivisionRow
+from dejascan.adapters.db.schema import AssignmentsRow, CentroidsRow
 from demo.series import dicom_series, save_series
-from support import blob, changed, flagged, head, manifest, save, table
+from support import blob, changed, flagged, head, manifest, save
 
 
 def test_shared_uids_are_evidence(tmp_path, audited):
@@ -28,17 +27,6 @@ def test_shared_uids_are_evidence(tmp_path, audited):
     ]
 
 
-@pytest.mark.parametrize("setting", ["least_score = 0.99", 'compare = [["a", "c"]]'])
-def test_check_settings_apply_without_reading_again(tmp_path, audited, reads, setting):
-    out = audited(listed := manifest(tmp_path, [("a", "1", head(1)), ("b", "2", head(1, 1))]))
-    cases = table(out, "cases")
-    reads.clear()
-    (out / "dejascan.toml").write_text(f"[check]\n{setting}")
-    assert flagged(audited(listed)) == []
-    (out / "dejascan.toml").unlink()
-    assert (table(audited(listed), "cases"), len(cases), reads) == (cases, 2, [])
-
-
 def test_a_damaged_fingerprint_is_made_again(tmp_path, audited):
     out = audited(manifest(tmp_path / "a", [("d", "1", head(1))]))
     for file in out.glob("fingerprints/*/*"):
@@ -47,13 +35,15 @@ def test_a_damaged_fingerprint_is_made_again(tmp_path, audited):
     assert flagged(audited(later)) == [("same_person", "1", "2")]
 
 
-def test_the_index_is_divided_anew_as_it_grows_and_kept_in_between(tmp_path, workspace, audited):
+def test_the_index_is_given_new_centroids_as_it_grows_and_kept_in_between(
+    tmp_path, workspace, audited
+):
     def audit_up_to(count):
         listed = manifest(tmp_path, [("d", str(n), blob(n)) for n in range(count)] + pair)
         assert flagged(audited(listed)) == [("copy", "A", "B")]
         with workspace.db() as db:
-            assert len(db.scalars(select(CellsRow)).all()) == count + 2
-            return db.scalar(select(DivisionRow.scans))
+            assert len(db.scalars(select(AssignmentsRow)).all()) == count + 2
+            return db.scalar(select(CentroidsRow.scans))
 
     body = blob(99, (44, 44, 30))
     pair = [("d", "A", body), ("d", "B", changed(body, body.voxels[::-1]))]

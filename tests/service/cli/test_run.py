@@ -1,9 +1,10 @@
 import json
 import stat
+import tomllib
 
 import pytest
 
-from support import blob, changed, dejascan, flagged, head, manifest, table
+from support import ROOT, blob, changed, dejascan, flagged, head, manifest, table
 
 
 def test_the_command_finds_each_kind_and_keeps_the_workspace_private(tmp_path):
@@ -55,3 +56,8 @@ def test_a_mistake_gives_one_line(tmp_path, words, config, cause):
     assert done.returncode == 2
     (line,) = done.stderr.strip().splitlines()
     assert cause in line
+
+
+def test_the_version_is_shown():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert dejascan("--version").stdout == f"dejascan {version}\n"

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from dejascan.adapters.errors import UserError
+from dejascan.service.reports.tables import write_reports
+from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, save_series
 from support import BODY, blob, by_name, changed, flagged, manifest, save, table
 
@@ -93,7 +95,8 @@ def test_an_empty_manifest_removes_nothing(tmp_path, audited):
     listed.write_text("path,dataset,subject\n")
     with pytest.raises(UserError, match="no rows"):
         audited(listed)
-    assert len(table(out, "scans")) == 1
+    write_reports(Workspace(out))
+    assert [row["status"] for row in table(out, "scans")] == ["checked"]
 
 
 def test_identity_of_dicom_and_what_is_skipped(tmp_path, workspace, audited):

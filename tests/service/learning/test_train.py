@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import select
 
-from dejascan.adapters.db.schema import VectorsRow
+from dejascan.adapters.db.schema import SignatureRow
 from dejascan.adapters.errors import UserError
 from dejascan.service.learning import train
 from dejascan.service.workers.progress import silently
@@ -42,7 +42,7 @@ def test_train_then_search_and_evaluate_with_the_encoder(tmp_path, workspace, au
     )
     dejascan("evaluate", listed, "-w", out, "--known-pairs", tmp_path / "known.csv")
     with workspace.db() as db:
-        assert all(db.scalars(select(VectorsRow.encoded)))
+        assert sum(map(bool, db.scalars(select(SignatureRow.indexed)))) == 14
     assert flagged(audited(listed)) == before
     methods = {row["method"]: row for row in read(out / "evaluation" / "methods.csv")}
     assert set(methods) == {"folds (default)", "PCA", "keypoints", str(weights)}

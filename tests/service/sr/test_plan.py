@@ -1,4 +1,3 @@
-import threading
 from contextlib import closing
 
 import pytest
@@ -8,7 +7,6 @@ from dejascan.models.types import Answer
 from dejascan.service.cases import decisions
 from dejascan.service.intake.receive import Intake
 from dejascan.service.pipeline import Pipeline
-from dejascan.service.sr.send import deliver
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded
 from support import blob, changed, head, texts
@@ -45,11 +43,7 @@ def node(service, receiver, workspace):
             """The SRs that it sent."""
             receiver.received.clear()
             with closing(Pipeline(self.here)) as pipeline:
-                pipeline.take_received()
-                pipeline.finish()
-                pipeline.plan()
-            for name in self.here.settings.pacs:
-                deliver(self.here, name, threading.Event())
+                pipeline.run_once(reports=True)
             return list(receiver.received)
 
         def words(self):

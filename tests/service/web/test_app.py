@@ -41,11 +41,10 @@ def client(tmp_path, workspace, audited):
 
 def everything(client):
     """Each route of the app, called with the numbers of the one case and its pair."""
-    from dejascan.service.web import json_api, monitoring, pages, stow
-    from dejascan.service.web import login as auth
+    from dejascan.service.web import json_api, login, monitoring, pages, stow
 
     routes = [
-        route for part in (auth, json_api, monitoring, pages, stow) for route in part.router.routes
+        route for part in (login, json_api, monitoring, pages, stow) for route in part.router.routes
     ]
     calls = [(min(r.methods), r.path.format(number=1, a=1, b=2, study=1)) for r in routes]
     return {

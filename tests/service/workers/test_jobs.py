@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dejascan.adapters.errors import UnreadableError
-from dejascan.service.fingerprint import measure as measuring
-from dejascan.service.workers import pool as compute
-from dejascan.service.workers import verify as matching
+from dejascan.service.fingerprint import measure
+from dejascan.service.workers import pool
 from dejascan.service.workers.jobs import run_each
+from dejascan.service.workers.measure import measure_previews
 from dejascan.service.workers.pool import Device
 from support import blob, flagged, head, manifest, table
 
@@ -41,16 +41,16 @@ def test_a_device_is_fed_batches_while_sources_are_still_read(tmp_path, audited,
     """As a GPU is, with the CPU in its place."""
     batches, steps = [], []
 
-    def measure(*arguments):
+    def counted(*arguments):
         batches.append(len(arguments[-1]))
-        return matching.measure_previews(*arguments)
+        return measure_previews(*arguments)
 
-    monkeypatch.setattr(measuring, "measure_previews", measure)
-    monkeypatch.setattr(measuring, "AHEAD", 0)  # so that the order of steps is certain
+    monkeypatch.setattr(measure, "measure_previews", counted)
+    monkeypatch.setattr(measure, "AHEAD", 0)  # so that the order of steps is certain
     volumes = [head(1), blob(1), head(2), head(1, 1), blob(2), blob(3)]
     listed = manifest(tmp_path, [("d", str(n), volume) for n, volume in enumerate(volumes)])
     with ThreadPoolExecutor(1) as owner:
-        monkeypatch.setattr(compute.Compute, "device", Device("cpu", owner, 4))
+        monkeypatch.setattr(pool.Compute, "device", Device("cpu", owner, 4))
         out = audited(listed, progress=lambda step, *_: steps.append(step[0]))
     assert batches == [4, 2]
     assert "".join(steps).startswith("RRRRFFFFRRFF")

@@ -1,0 +1,120 @@
+"""Compares two aligned heads by their fold patterns, whatever their contrasts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..evidence import Identity, stretch_of
+from ..fingerprint import Signature
+from ..identity import Screening
+from ..imaging.grid import Grid, apply_affine
+from ..imaging.loaded_scan import LoadedScan
+from ..imaging.registration import Target, block_correlations, refine
+from ..thresholds import GATES, HEAD
+from .cortical_pattern import fold_pattern
+from .method import Head, HeadMri, mirrored
+from .template import shipped_template
+from .translation import as_t1
+
+_MIRROR = np.diag([-1.0, 1, 1, 1])
+REGISTERED_POINTS = 12_000
+
+
+@dataclass(frozen=True)
+class Folds:
+    correlation: float  # in the median of 27 blocks
+    share: float  # of the brain that both scans show
+    transform: np.ndarray  # (4, 4) from the first preview to the second
+
+
+def screen_heads(a: LoadedScan, b: LoadedScan, *, proposed: bool) -> Screening:
+    """Judges by the embeddings and, where those leave it open, by the unregistered folds."""
+    first, second = a.derived(_head), b.derived(_head)
+    cosine = float(HeadMri().similarity(first.fine_embedding, second.fine_embedding))
+    across = first.contrast != second.contrast and a.fingerprint.anatomy and b.fingerprint.anatomy
+    gate = GATES.min_folds_to_register if across else GATES.same_contrast_cosine
+    folds = 0.0
+    if proposed and cosine >= gate:
+        folds = 1 if cosine >= GATES.sure_cosine else compare_folds(a, b).correlation
+    alike = cosine >= GATES.same_contrast_cosine
+    to_a, to_b = _placings(a, b)
+    return Screening(
+        HeadMri.name,
+        start=to_b @ np.linalg.inv(to_a) if alike and folds >= GATES.min_folds_to_overlay else None,
+        min_votes=GATES.min_votes_between_heads,
+        # Two very typical heads can agree in keypoints and overlay by what all heads share. Their
+        # folds are measured without that, so where both are well measured, those decide.
+        strangers=not alike and _well_measured(a, b),
+        worth_comparing=across and folds >= GATES.min_folds_to_register,
+    )
+
+
+def compare_heads(a: LoadedScan, b: LoadedScan) -> tuple[Identity, np.ndarray]:
+    """Registers the folds to each other, and correlates them."""
+    first, second = a.derived(_head), b.derived(_head)
+    folds = compare_folds(a, b, register=True)
+    contrasts = sorted({first.contrast.value, second.contrast.value}, reverse=True)
+    identity = Identity(
+        HeadMri.name,
+        folds.correlation,
+        folds.share,
+        stretch_of(folds.transform),
+        _well_measured(a, b),
+        tuple(contrasts) if len(contrasts) > 1 else (),
+    )
+    # Only the search for a match may mirror a head. A reviewer is to see two people as they are.
+    if folds.correlation < HEAD.min_same and np.linalg.det(folds.transform) < 0:
+        return identity, second.transform @ np.linalg.inv(first.transform)
+    return identity, folds.transform
+
+
+def compare_folds(a: LoadedScan, b: LoadedScan, *, register: bool = False) -> Folds:
+    """Correlates the folds as the template places them or, with `register`, as they fit best."""
+    templates = [shipped_template(s.image.device, s.derived(_head).contrast) for s in (a, b)]
+    details = a.derived(_t1_detail), b.derived(_t1_detail)
+    to_a, to_b = map(a.image.tensor, _placings(a, b))
+    points = templates[0].fold_points.flatten(0, 1)
+    if register:
+        inside = a.image.contains(apply_affine(points, to_a), 2)
+        some = apply_affine(points[inside][:: 1 + int(inside.sum()) // REGISTERED_POINTS], to_a)
+        across = (to_b @ to_a.inverse())[None]
+        for sigma in (2.0, 0.0):
+            fixed, moving = (detail.filtered(sigma) for detail in details)
+            across, _ = refine(Target.of(fixed, some), moving, across, 12)
+        to_b = across[0] @ to_a
+    mine, theirs = (
+        fold_pattern(*each).flatten() for each in zip(details, (to_a, to_b), templates, strict=True)
+    )
+    shared = torch.nonzero((mine != 0) & (theirs != 0))[:, 0]
+    some = shared[::3]
+    correlation = (
+        block_correlations(points[some], mine[some], theirs[some]).median()
+        if len(some) > 270
+        else 0
+    )
+    transform = (to_b @ to_a.inverse()).cpu().double().numpy()
+    return Folds(float(correlation), len(shared) / len(points), transform)
+
+
+def _placings(a: LoadedScan, b: LoadedScan) -> tuple[np.ndarray, np.ndarray]:
+    """The transforms from the template to each, the second mirrored if the embeddings say so."""
+    mine, theirs = _signature(a).embedding, _signature(b).embedding
+    flip = _MIRROR if mine @ mirrored(theirs) > mine @ theirs else np.eye(4)
+    return a.derived(_head).transform, b.derived(_head).transform @ flip
+
+
+def _well_measured(a: LoadedScan, b: LoadedScan) -> bool:
+    return _signature(a).well_measured and _signature(b).well_measured
+
+
+def _signature(scan: LoadedScan) -> Signature:
+    return scan.fingerprint.signatures[HeadMri.name]
+
+
+def _head(scan: LoadedScan) -> Head:
+    return Head.of(scan.fingerprint)
+
+
+def _t1_detail(scan: LoadedScan) -> Grid:
+    return as_t1([scan.image], scan.derived(_head).contrast)[0]

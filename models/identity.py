@@ -1,0 +1,69 @@
+"""What an identity method provides. Its description loads no torch; only its work does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from .evidence import Identity
+from .fingerprint import Preview, Signature
+from .thresholds import GATES
+
+if TYPE_CHECKING:
+    from .imaging.grid import Grid
+    from .imaging.loaded_scan import LoadedScan
+
+
+@dataclass(frozen=True)
+class Screening:
+    """A method's quick look at two scans, which tells the verifier what is worth trying."""
+
+    method: str = ""
+    start: np.ndarray | None = None  # (4, 4) from which to overlay them, if they seem alike
+    min_votes: int = GATES.min_votes  # that keypoints need to give another start
+    strangers: bool = False  # they are so unlike that keypoints are not asked
+    worth_comparing: bool = False  # by `compare`, if no overlay agrees
+
+
+class IdentityMethod(ABC):
+    """A way to recognise a person in one kind of scan. `methods.py` lists those in use."""
+
+    name: ClassVar[str]  # in the `checks` column, and the key of its thresholds
+    anatomy: ClassVar[str]  # what it compares, in the plural, for sentences
+    embedding_size: ClassVar[int]
+    can_prove_different: ClassVar[bool]
+    together_cosine: ClassVar[float]  # scans of one record this alike are taken for one person
+    min_cosine: float  # the index proposes scans that are this alike
+
+    @property
+    @abstractmethod
+    def version(self) -> str:
+        """Changes whenever old signatures cannot be compared with new ones."""
+
+    @abstractmethod
+    def applies(self, preview: Preview) -> bool:
+        """Whether `embed` is worth trying, judged cheaply."""
+
+    @abstractmethod
+    def embed(
+        self, images: Sequence["Grid"], previews: Sequence[Preview]
+    ) -> list[Signature | None]:
+        """Each scan's signature, or None if it does not show what the method needs."""
+
+    @abstractmethod
+    def screen(self, a: "LoadedScan", b: "LoadedScan", *, proposed: bool) -> Screening:
+        """Takes a quick look at two scans. `proposed` says that its own index proposed them."""
+
+    @abstractmethod
+    def compare(self, a: "LoadedScan", b: "LoadedScan") -> tuple[Identity, np.ndarray]:
+        """Registers the two. Returns what it measured, and the transform from `a` to `b`."""
+
+    def variants(self, embeddings: np.ndarray) -> list[np.ndarray]:
+        """The forms in which embeddings are searched for, such as mirrored."""
+        return [embeddings]
+
+    def similarity(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The cosines between embeddings, with the second ones in the form that fits best."""
+        return np.max([a @ variant.T for variant in self.variants(b)], 0)

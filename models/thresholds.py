@@ -1,0 +1,77 @@
+"""Every threshold of verification. The figures beside them are from the train split.
+
+`Thresholds` decide on stored evidence, so a change to one needs no registering. Gates choose what
+is worth measuring, so a change to one must raise `VERIFIER_VERSION`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+VERIFIER_VERSION = 2
+
+
+@dataclass(frozen=True)
+class IdentityThresholds:
+    """When one method's score shows the same person, and when two people."""
+
+    min_same: float
+    min_share: float
+    max_stretch: float
+    max_different: float
+    min_share_different: float
+
+
+HEAD = IdentityThresholds(
+    min_same=0.33,  # strangers score 0.035 ± 0.04, and one person across contrasts 0.48 or more
+    min_share=0.4,
+    max_stretch=0.04,  # strangers need 0.12 ± 0.04, and one person at most 0.02
+    max_different=0.2,  # strangers' T1s score at most 0.16, and one person's 0.56 or more
+    min_share_different=0.5,
+)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    min_score: float = 0  # of a `same_person` pair; the setting `check.least_score`
+
+    # By resolution in mm, as coarse images of strangers look more alike. They reach 0.33 ± 0.05 at
+    # 2 mm, 0.50 ± 0.05 at 2.7, 0.62 ± 0.04 at 3.6 and 0.72 ± 0.04 at 5.5.
+    resolutions: tuple[float, ...] = (2.0, 2.4, 2.7, 3.6, 5.5)
+    min_correlations: tuple[float, ...] = (0.64, 0.66, 0.76, 0.86, 0.94)
+    sure_correlation: float = 0.95  # always enough
+    credit_for_backing: float = 0.08  # less is needed where an identity method agrees
+    max_stretch: float = 0.06
+    cost_of_stretch: float = 0.1  # more is needed where only a change of shape makes the two agree
+    min_sharpness: float = 0.18  # smooth images of strangers correlate well, but stay under 0.15
+    min_share: float = 0.2
+    min_voxels: int = 8000  # for a person; a copy also has its noise to show
+
+    # Resampled copies correlate at 0.99. Two real acquisitions reach 0.3, or 0.72 once both were
+    # smoothed by resampling.
+    min_noise_correlation: float = 0.88
+    # Added noise lowers the correlation, but leaves the original's in the copy at full strength.
+    min_diluted_correlation: float = 0.08
+    strength_tolerance: float = 0.12  # such copies are within 0.02 of 1; real rescans under 0.82
+
+    methods: Mapping[str, IdentityThresholds] = field(default_factory=lambda: {"head": HEAD})
+
+
+@dataclass(frozen=True)
+class Gates:
+    min_votes: int = 4  # keypoints that agree on a transform; strangers' bodies get none
+    min_box_to_box: float = 0.75  # of thumbnails, for the two boxes to give a start
+    min_coarse_fit: float = 0.4  # of all detail at half resolution
+    min_coarse_median: float = 0.68  # of its blocks: strangers 0.59 ± 0.05, matches 0.8 or more
+    min_for_noise: float = 0.7  # a correlation that is enough at any resolution to compare noise
+    min_block_fit: float = 0.85  # at full resolution; below it the noise cannot agree
+
+    # Head MRI. The index's gate is lower than `same_contrast_cosine`, for other contrasts' sake.
+    same_contrast_cosine: float = 0.3
+    sure_cosine: float = 0.6  # such folds need no second look: their blocks all gave 0.59 or more
+    min_folds_to_overlay: float = 0.4  # unregistered: strangers 0.01 ± 0.03, one person over 0.66
+    min_folds_to_register: float = 0.15  # across contrasts
+    min_votes_between_heads: int = 40  # strangers get up to 25
+
+
+SHIPPED = Thresholds()
+GATES = Gates()

@@ -1,0 +1,23 @@
+"""After an upgrade, registers again the scans whose evidence is from other versions."""
+
+from dejascan.models.types import Matcher
+
+from .comparisons import Comparisons
+from .verifier import Candidate, Verifier
+
+_SEARCHES = frozenset((Matcher.EMBEDDING, Matcher.KEYPOINTS, Matcher.COPY_CODE))
+
+
+def verify_outdated(verifier: Verifier, found: Comparisons) -> None:
+    """Does so whether or not a search proposes them again, so that only a rejection ends a pair."""
+    candidates = [
+        Candidate(c.a, c.b, _SEARCHES.union(c.matchers))
+        for c in found.stored.values()
+        if found.decider.is_outdated(c) and c.a.measured and c.b.measured and not c.evidence.people
+    ]
+    for (a, b, _), result in zip(candidates, verifier.verify(candidates), strict=True):
+        if isinstance(result, Exception):
+            found.fail(a, b, result)
+            found.fail(b, a, result)
+        else:
+            found.add_registration(a, b, (), result)
