@@ -12,6 +12,7 @@ NAMES = (
     "codes",
     "archive",
     "routes",
+    "clinical",
     "encoders",
 )
 

@@ -154,6 +154,43 @@ def be_a_child(volume: Volume, rng: Rng) -> Volume:
     return Volume(np.asfortranarray(voxels), volume.spacing * rng.uniform(0.8, 0.87, 3))
 
 
+def thicken_slices(volume: Volume, rng: Rng) -> Volume:
+    """To about 6 mm along any axis, unless its slices are thick already."""
+    if volume.spacing.max() > 2.5:
+        return volume
+    axis = rng.integers(3)
+    merged = round(6 / volume.spacing[axis])
+    mean = ndimage.uniform_filter1d(volume.voxels, merged, axis)
+    kept = mean.take(range(merged // 2, mean.shape[axis], merged), axis)
+    return Volume(
+        np.asfortranarray(kept), volume.spacing * np.where(np.arange(3) == axis, merged, 1)
+    )
+
+
+def cover_in_part(volume: Volume, rng: Rng) -> Volume:
+    """An axial slab of 8 cm, which ends 2 to 4 cm below the top of the head."""
+    bright = (volume.voxels > volume.voxels.mean()).mean((0, 1))
+    top = np.flatnonzero(bright > 0.02)[-1] - round(rng.uniform(20, 40) / volume.spacing[2])
+    return _holding(volume, volume.voxels[:, :, max(top - round(80 / volume.spacing[2]), 0) : top])
+
+
+def grow_tumour(volume: Volume, rng: Rng) -> Volume:
+    """A mottled mass 5 cm across, which has pushed the brain around it away by up to 6 mm."""
+    offset = _millimetres(volume) - [rng.choice([-30, 30]), rng.uniform(-30, 20), 30]
+    distance = np.linalg.norm(offset, axis=-1, keepdims=True)
+    push = 8 * offset / (distance + 1) * np.exp(-np.square(distance / 45)) / volume.spacing
+    places = np.indices(volume.voxels.shape) - np.moveaxis(push, -1, 0)
+    voxels = ndimage.map_coordinates(volume.voxels, places, order=1)
+    mass = np.percentile(voxels, 95) * (0.8 + 0.25 * _field(volume, 16, rng)).clip(0)
+    return _holding(volume, np.where(distance[..., 0] < 25, mass, voxels))
+
+
+def misstate_spacing(volume: Volume, rng: Rng) -> Volume:
+    """By a tenth, along one axis."""
+    factors = np.where(np.arange(3) == rng.integers(3), rng.choice([0.9, 1.1]), 1)
+    return Volume(volume.voxels, volume.spacing * factors)
+
+
 def in_turn(*alterations: Alteration) -> Alteration:
     def altered(volume: Volume, rng: Rng) -> Volume:
         for alter in alterations:

@@ -82,7 +82,12 @@ def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Wor
                 code = next(codes).tobytes()
                 new[FingerprintRow].append(model[FingerprintRow] | own | {"key": key, "code": code})
                 new[DescriptorsRow].append(own | {"descriptors": next(descriptors)})
-                head = {"method": HeadMri.name, "quality": 1, "embedding": vector.tobytes()}
+                head = {
+                    "method": HeadMri.name,
+                    "quality": 1,
+                    "well_measured": True,
+                    "embedding": vector.tobytes(),
+                }
                 new[SignatureRow].append(head | {"fingerprint_id": own["id"]})
                 place = {"source_id": source_id, "record_id": record_id, "ranks": key}
                 new[ScanRow].append(model[ScanRow] | own | place | {"fingerprint_id": own["id"]})

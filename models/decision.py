@@ -1,13 +1,29 @@
 """Turns stored evidence into a verdict. Nothing is measured here."""
 
+import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from statistics import NormalDist
 
 import numpy as np
 
 from .evidence import Digest, Evidence, Identity, Noise, Overlay
-from .thresholds import Thresholds
+from .thresholds import IdentityThresholds, Thresholds
 from .types import Kind
+
+# Strangers' scores are taken for normal up to this many deviations. Beyond, where no sample
+# reaches, they fall off only exponentially, at the rate that the normal tail has there.
+TAIL_START, TAIL_RATE = 3.0, 3.28
+
+
+class Judgement(StrEnum):
+    """What an identity method makes of two scans. The last three are reasons why it cannot tell."""
+
+    SAME_PERSON = "same_person"
+    DIFFERENT_PEOPLE = "different_people"
+    TOO_LITTLE_IN_COMMON = "too_little_in_common"
+    POOR_QUALITY = "poor_quality"
+    INCONCLUSIVE = "inconclusive"
 
 
 class Basis(StrEnum):
@@ -31,8 +47,15 @@ def decide(evidence: Evidence, thresholds: Thresholds, *, same_record: bool) -> 
     """The pair that the evidence makes, if any."""
     match, uids = match_of(evidence, thresholds), evidence.uids
     kind = match and match.kind
-    if same_record and not match and (mixed := _mixed_record(evidence, thresholds)):
-        return mixed
+    identity = evidence.identity
+    if (
+        same_record
+        and not match
+        and evidence.people
+        and identity
+        and judge(identity, thresholds) is Judgement.DIFFERENT_PEOPLE
+    ):
+        return Verdict(Kind.MIXED_RECORD, round(1 - max(identity.score, 0), 3), Basis.IDENTITY)
     if uids and uids.other_pixels and kind is not Kind.EXACT:
         return replace(match, kind=Kind.UID_CLASH) if match else _by_uids(Kind.UID_CLASH)
     if same_record:
@@ -53,11 +76,11 @@ def match_of(evidence: Evidence, thresholds: Thresholds) -> Verdict | None:
         )
     if overlay and evidence.noise and is_shared(evidence.noise, thresholds):
         return Verdict(Kind.COPY, round(overlay.correlation, 3), Basis.NOISE)
+    kind = Kind.SAME_PERSON if evidence.anatomy else Kind.SAME_OBJECT
     if overlay and _agrees(overlay, thresholds):
-        kind = Kind.SAME_PERSON if evidence.anatomy else Kind.SAME_OBJECT
         return Verdict(kind, round(overlay.correlation, 3), Basis.OVERLAY)
-    if identity and _same_person(identity, thresholds):
-        return Verdict(Kind.SAME_PERSON, round(identity.score, 3), Basis.IDENTITY)
+    if identity and judge(identity, thresholds) is Judgement.SAME_PERSON:
+        return Verdict(kind, round(identity.score, 3), Basis.IDENTITY)
     return None
 
 
@@ -77,8 +100,10 @@ def needed_correlation(overlay: Overlay, thresholds: Thresholds) -> float:
     )
     if overlay.backed_by:
         needed -= thresholds.credit_for_backing
-    elif overlay.stretch > thresholds.max_stretch:
-        needed += thresholds.cost_of_stretch
+    else:
+        needed += thresholds.cost_of_stretch * (overlay.stretch > thresholds.max_stretch)
+        rarer = max(_deviations(thresholds) - thresholds.overlay_deviations, 0)
+        needed += rarer * thresholds.overlay_spread
     return min(needed, thresholds.sure_correlation)
 
 
@@ -91,24 +116,53 @@ def _agrees(overlay: Overlay, thresholds: Thresholds) -> bool:
     )
 
 
-def _same_person(identity: Identity, thresholds: Thresholds) -> bool:
+def judge(identity: Identity, thresholds: Thresholds) -> Judgement:
+    """Whether a method's measurements show the same person, two people, or neither and why.
+
+    Failing to match is not enough for two people: the scans must show the same anatomy, and be good
+    enough that one person's would have matched.
+    """
     own = thresholds.methods[identity.method]
-    return (
-        identity.score >= own.min_same
-        and identity.share >= own.min_share
-        and identity.stretch <= own.max_stretch
-    )
+    score = _score(identity, own)
+    needed = max(own.min_same, own.stranger_mean + _deviations(thresholds) * _spread(identity, own))
+    needed = needed if identity.contrasts else max(needed, own.min_same_in_one_contrast)
+    needed += own.cost_of_stretch * (identity.stretch > own.max_stretch)
+    if score >= needed and identity.share >= own.min_share:
+        return Judgement.SAME_PERSON
+    if (
+        identity.share < own.min_share_different
+        or identity.fit < own.min_fit_different
+        or identity.span * (1 + (identity.landmarks >= own.sure_landmarks)) < own.min_span_different
+    ):
+        return Judgement.TOO_LITTLE_IN_COMMON
+    if not identity.well_measured:
+        return Judgement.POOR_QUALITY
+    if score > own.max_different or identity.stretch > own.max_stretch_different:
+        return Judgement.INCONCLUSIVE
+    return Judgement.DIFFERENT_PEOPLE
 
 
-def _mixed_record(evidence: Evidence, thresholds: Thresholds) -> Verdict | None:
-    """The verdict that two people are shown, which needs both scans to be well measured."""
-    identity = evidence.identity
-    if not (evidence.people and identity and identity.well_measured):
-        return None
+def stranger_chance(identity: Identity, thresholds: Thresholds) -> float:
+    """The share of strangers' scans of this kind and cover that would score as high."""
     own = thresholds.methods[identity.method]
-    if identity.score > own.max_different or identity.share < own.min_share_different:
-        return None
-    return Verdict(Kind.MIXED_RECORD, round(1 - max(identity.score, 0), 3), Basis.IDENTITY)
+    deviations = (_score(identity, own) - own.stranger_mean) / _spread(identity, own)
+    beyond = max(deviations - TAIL_START, 0)
+    return NormalDist().cdf(beyond - deviations) * math.exp(-TAIL_RATE * beyond)
+
+
+def _deviations(thresholds: Thresholds) -> float:
+    """How far above the strangers' mean a score must lie for false cases to be as rare as asked."""
+    chance = 2 * thresholds.false_cases_a_scan / thresholds.scans  # n scans make n² / 2 pairs
+    return TAIL_START + math.log(NormalDist().cdf(-TAIL_START) / chance) / TAIL_RATE
+
+
+def _score(identity: Identity, own: IdentityThresholds) -> float:
+    return identity.score - own.translated_shift * identity.translated
+
+
+def _spread(identity: Identity, own: IdentityThresholds) -> float:
+    spread = own.stranger_spread * (own.translated_spread if identity.translated else 1)
+    return spread / math.sqrt(max(identity.share, 0.05))
 
 
 def _by_uids(kind: Kind) -> Verdict:

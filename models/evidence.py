@@ -71,8 +71,12 @@ class Identity:
     score: float
     share: float = 0  # of the method's anatomy that both scans show
     stretch: float = 0  # as in `Overlay`
+    fit: float = 0  # of coarse shape, where the method must first show that both are one region
+    span: float = 0  # mm from head to foot that both scans show, likewise
+    landmarks: int = 0  # that correspond, likewise
     well_measured: bool = False  # both scans are
     contrasts: tuple[str, ...] = ()  # if the two differ
+    translated: bool = False  # neither is in the contrast that the method compares
 
 
 @dataclass(frozen=True)

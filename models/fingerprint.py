@@ -10,7 +10,7 @@ from .types import Units
 
 # Raise one when a change makes old results incomparable. Each identity method has its own.
 PREVIEW_VERSION = 2
-FEATURES_VERSION = 2  # of the keypoints and the thumbnail
+FEATURES_VERSION = 3  # of the keypoints and the thumbnail
 
 DESCRIPTOR_SIZE = 64
 GPU_BATCH = 32  # previews that a GPU measures at once
@@ -32,17 +32,21 @@ class Preview:
     def native_spacing(self) -> np.ndarray:
         return self.extent / self.native_shape
 
+    def share_at(self, byte: int) -> float:
+        """The share of the voxels that have this value. Windowing piles them up at 0 and 255."""
+        return float(np.mean(self.voxels.ravel()[::97] == byte))
+
 
 @dataclass(frozen=True)
 class Signature:
     """What an identity method measured on one scan."""
 
-    embedding: np.ndarray  # float32
-    quality: float  # a record's scans of higher quality are compared first
+    embedding: np.ndarray  # a float32 vector, or descriptors as bytes
+    quality: float  # from 0 to 1; a record's scans of higher quality are compared first
     well_measured: bool  # good enough to show that a record holds two people
-    anatomy: bool  # false if the method can tell that it shows no person
     focus: np.ndarray  # (3,) mm: the place to show first, which is clear of the face
     details: Mapping[str, Any]  # the method's own arrays, numbers and words
+    anatomy: bool | None = None  # whether it shows a person, if the method can tell
     indexed: np.ndarray | None = None  # what the index holds, if not the embedding
 
 
@@ -66,6 +70,9 @@ class Features:
     spacing: np.ndarray  # (3,) mm of the scan itself
     keypoints: Keypoints
     headerless_keypoints: Keypoints  # as if the voxels were 1 mm cubes; none if they nearly are
+    # As if the body were equally wide along each axis, which needs no header and no voxel size.
+    rounded_keypoints: Keypoints
+    rounding: np.ndarray  # (3,) the factors that make it so
     thumbnail: np.ndarray  # (32³,) int8: coarse detail, with the box taken for a cube
 
 

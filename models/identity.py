@@ -32,10 +32,13 @@ class IdentityMethod(ABC):
 
     name: ClassVar[str]  # in the `checks` column, and the key of its thresholds
     anatomy: ClassVar[str]  # what it compares, in the plural, for sentences
-    embedding_size: ClassVar[int]
     can_prove_different: ClassVar[bool]
-    together_cosine: ClassVar[float]  # scans of one record this alike are taken for one person
-    min_cosine: float  # the index proposes scans that are this alike
+    # An embedding is one vector of this size, searched by cosine. With None it is descriptors of
+    # landmarks, which vote for scans as those of keypoints do.
+    embedding_size: ClassVar[int | None]
+    min_cosine: float = 0  # from which the index proposes a scan, if it searches by cosine
+    # Within a record, scans with this affinity are taken for one person without registering.
+    sure_affinity: ClassVar[float]
 
     @property
     @abstractmethod
@@ -60,10 +63,10 @@ class IdentityMethod(ABC):
     def compare(self, a: "LoadedScan", b: "LoadedScan") -> tuple[Identity, np.ndarray]:
         """Registers the two. Returns what it measured, and the transform from `a` to `b`."""
 
-    def variants(self, embeddings: np.ndarray) -> list[np.ndarray]:
-        """The forms in which embeddings are searched for, such as mirrored."""
-        return [embeddings]
+    @abstractmethod
+    def affinities(self, embeddings: Sequence[bytes]) -> np.ndarray:
+        """(n, n): how alike each two stored embeddings are, from 0 or less to 1."""
 
-    def similarity(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """The cosines between embeddings, with the second ones in the form that fits best."""
-        return np.max([a @ variant.T for variant in self.variants(b)], 0)
+    def variants(self, embeddings: np.ndarray) -> list[np.ndarray]:
+        """The forms in which embeddings are searched for by cosine, such as mirrored."""
+        return [embeddings]

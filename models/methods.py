@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from .ct.method import Ct
 from .fingerprint import FEATURES_VERSION, PREVIEW_VERSION
 from .head.method import HeadMri
 from .identity import IdentityMethod
 
 Methods = Sequence[IdentityMethod]
 
-METHODS: Methods = (HeadMri(),)
+METHODS: Methods = (HeadMri(), Ct())
 
 
 def versions_of(methods: Methods, preview: int = PREVIEW_VERSION) -> dict[str, str]:

@@ -42,7 +42,8 @@ class Contrast(StrEnum):
 
     T1 = "T1"  # with or without contrast agent
     T2 = "T2"
-    FLAIR = "FLAIR"
+    FLAIR = "FLAIR"  # and others with dark fluid and dark white matter, such as diffusion
+    PD = "PD"  # and others in which fluid is about as bright as the cortex
 
 
 class Answer(StrEnum):

@@ -19,6 +19,7 @@ class Volume:
     voxels: np.ndarray
     spacing: np.ndarray  # (3,) mm
     modality: str = ""  # DICOM's code, if the source gives one
+    evened: np.ndarray | None = None  # the first time point on an even grid, if its slices are not
 
     @cached_property
     def units(self) -> Units:
@@ -40,7 +41,8 @@ class Volume:
     @cached_property
     def first(self) -> np.ndarray:
         """The first time point, gaps filled. It stands for the scan in all but the digests."""
-        voxels = self.voxels if self.voxels.ndim == 3 else self.voxels[..., 0]
+        voxels = self.voxels if self.evened is None else self.evened
+        voxels = voxels if voxels.ndim == 3 else voxels[..., 0]
         if np.isfinite(voxels.min()) and np.isfinite(voxels.max()):
             return voxels
         finite = np.isfinite(voxels)

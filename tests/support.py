@@ -25,7 +25,7 @@ from dejascan.models.imaging.preview import make_preview
 from dejascan.models.thresholds import SHIPPED
 from dejascan.models.training.encoder import Preset
 from dejascan.models.types import Matcher
-from dejascan.models.verify.cascade import verify
+from dejascan.models.verify.cascade import shared_methods, verify
 from dejascan.models.verify.different_people import tell_apart
 from dejascan.models.volume import Volume
 from dejascan.service.cases import decisions
@@ -114,8 +114,8 @@ def kind_of(a, b, matchers=tuple(Matcher)):
 
 def is_mixed(a, b):
     """Whether two loaded scans make a mixed record."""
-    evidence = replace(tell_apart(a, b), people=People((1,), (2,)))
-    return decide_on(evidence, SHIPPED, same_record=True) is not None
+    judged = (replace(tell_apart(a, b, m), people=People((1,), (2,))) for m in shared_methods(a, b))
+    return any(decide_on(evidence, SHIPPED, same_record=True) for evidence in judged)
 
 
 def texts(report):

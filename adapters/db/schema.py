@@ -161,6 +161,7 @@ class SignatureRow(Row):
     )
     method: Mapped[str] = mapped_column(primary_key=True)
     quality: Mapped[float]
+    well_measured: Mapped[bool]
     embedding: Mapped[bytes]
     indexed: Mapped[bytes | None]  # what the index holds, if not the embedding
 

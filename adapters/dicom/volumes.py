@@ -42,6 +42,15 @@ class Stack:
         return _LPS_TO_RAS @ affine
 
     @cached_property
+    def places(self) -> list[float]:
+        """Where each slice lies, in the affine's slice steps. Empty if they are evenly spaced."""
+        if UNEVEN not in self.flaws:
+            return []
+        slices = self.volumes[0]
+        depths = np.array([frame.position for frame in slices]) @ slices[0].normal
+        return np.round((depths - depths[0]) / np.median(np.diff(depths)), 3).tolist()
+
+    @cached_property
     def flaws(self) -> list[str]:
         """Ways in which the voxels do not lie on a plain grid."""
         slices = self.volumes[0]

@@ -1,6 +1,8 @@
 """NIfTI files and their JSON sidecars."""
 
 import json
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
@@ -21,6 +23,7 @@ from ..limits import MAX_SIDECAR_BYTES, check_shape
 
 SUFFIXES = (".nii", ".nii.gz")
 BEST_DEFLATE_RATIO = 1032
+MAX_EVENED = 4  # times as many slices; beyond that, a series is mostly gaps
 _BROKEN = (ImageFileError, HeaderDataError, ValueError, *BROKEN_GZIP)
 
 
@@ -39,6 +42,7 @@ class Sidecar:
     SOPClassUID: str = ""
     Modality: str = ""
     Slices: list[Slice] = field(default_factory=list)  # along the third axis, then through time
+    SlicePlaces: list[float] = field(default_factory=list)  # in slice steps, if they are uneven
 
 
 def is_nifti(name: str) -> bool:
@@ -53,13 +57,13 @@ def sidecar_path(path: Path) -> Path:
     return path.with_name(stem_of(path.name) + ".json")
 
 
-def read_nifti(path: Path, modality: str = "") -> Volume:
+def read_nifti(path: Path, modality: str = "", places: Sequence[float] = ()) -> Volume:
     try:
         image = nib.load(path)
         if not isinstance(image, nib.Nifti1Image):
             raise SkippedError("not a volume: a surface or a matrix")
         proxy = cast(ArrayProxy, image.dataobj)
-        volume = canonical(_stored(path, proxy), image.affine, proxy.slope, proxy.inter)
+        volume = canonical(_stored(path, proxy), image.affine, proxy.slope, proxy.inter, places)
         return replace(volume, modality=modality)
     except _BROKEN as error:
         raise UnreadableError(f"damaged, or not NIfTI: {error}") from error
@@ -85,8 +89,17 @@ def _stored(path: Path, proxy: ArrayProxy) -> np.ndarray:
     raise UnreadableError("truncated: it holds fewer voxels than its header says")
 
 
-def canonical(stored: np.ndarray, affine: np.ndarray, slope: float = 1, inter: float = 0) -> Volume:
-    """Turns the axes to RAS+ without interpolation, scales in float64, and rounds to float32."""
+def canonical(
+    stored: np.ndarray,
+    affine: np.ndarray,
+    slope: float = 1,
+    inter: float = 0,
+    places: Sequence[float] = (),
+) -> Volume:
+    """Turns the axes to RAS+ without interpolation, scales in float64, and rounds to float32.
+
+    `places` are those of unevenly spaced slices, as in a sidecar.
+    """
     stored = stored.reshape((*(*stored.shape, 1, 1)[:3], -1), order="F")
     if stored.shape[3] == 1:
         stored = stored[..., 0]
@@ -104,7 +117,25 @@ def canonical(stored: np.ndarray, affine: np.ndarray, slope: float = 1, inter: f
         if (slope, inter) != (1, 0):
             slab = slab.astype(np.float64) * float(slope) + float(inter)
         voxels[:, start : start + 16] = slab
-    return Volume(voxels, spacing)
+    even = _evened(stored, np.array(places))
+    return Volume(
+        voxels, spacing, "", None if even is None else canonical(even, affine, slope, inter).voxels
+    )
+
+
+def _evened(stored: np.ndarray, places: np.ndarray) -> np.ndarray | None:
+    """The first time point, interpolated at whole slice steps. None if `places` do not fit it."""
+    count = stored.shape[2]
+    rising = len(places) == count > 1 and places[0] == 0 and (np.diff(places) > 0).all()
+    if not (rising and 1 <= places[-1] <= MAX_EVENED * count):
+        return None
+    first = stored if stored.ndim == 3 else stored[..., 0]
+    indices = np.interp(np.arange(int(places[-1] + 1.01)), places, np.arange(count))
+    even = np.empty((*first.shape[:2], len(indices)), np.float32, order="F")
+    for number, index in enumerate(indices):
+        before, share = first[..., int(index)], index % 1
+        even[..., number] = before * (1 - share) + first[..., math.ceil(index)] * share
+    return even
 
 
 def write_nifti(path: Path, voxels: np.ndarray, affine: np.ndarray, sidecar: Sidecar) -> None:
@@ -132,7 +163,8 @@ def read_sidecar(path: Path) -> tuple[Sidecar, str]:
         slices = slices or [Slice(str(uid)) for uid in fields.get("SOPInstanceUIDs", [])]
         names = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "Modality")
         study, series, sop_class, modality = (str(fields.get(name) or "") for name in names)
-        return Sidecar(study, series, sop_class, modality, slices), ""
+        places = list(map(float, fields.get("SlicePlaces", [])))
+        return Sidecar(study, series, sop_class, modality, slices, places), ""
     except FileNotFoundError:
         return Sidecar(), ""
     except (OSError, ValueError, TypeError, KeyError, AttributeError):

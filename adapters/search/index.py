@@ -24,7 +24,7 @@ class Entry:
     id: int
     code: bytes
     embeddings: Mapping[str, bytes]  # by identity method
-    descriptors: bytes
+    descriptors: bytes  # of its keypoints
     assignments: bytes | None = (
         None  # the descriptors' inverted lists, if known for these centroids
     )
@@ -39,11 +39,13 @@ class Centroids:
     keypoints: bytes
 
     @classmethod
-    def of(cls, sample: Sequence[Entry], scans: int) -> "Centroids":
+    def of(
+        cls, sample: Sequence[Entry], scans: int, methods: Sequence[IdentityMethod]
+    ) -> "Centroids":
         return cls(
             scans,
             code_centroids([entry.code for entry in sample], scans),
-            keypoint_centroids([entry.descriptors for entry in sample], scans),
+            keypoint_centroids([_all_descriptors(entry, methods) for entry in sample], scans),
         )
 
 
@@ -54,10 +56,12 @@ def use_threads(count: int) -> None:
 
 class Index:
     def __init__(self, centroids: Centroids, methods: Sequence[IdentityMethod]) -> None:
-        self.centroids = centroids
+        self.centroids, self._methods = centroids, methods
         self._codes = CodeIndex(centroids.codes)
         self._keypoints = KeypointIndex(centroids.keypoints)
-        self._embeddings = {method.name: EmbeddingIndex(method) for method in methods}
+        self._embeddings = {
+            m.name: EmbeddingIndex(m, m.embedding_size) for m in methods if m.embedding_size
+        }
         self._ids: set[int] = set()
 
     def __contains__(self, fingerprint_id: int) -> bool:
@@ -68,10 +72,11 @@ class Index:
 
     def add(self, entries: Sequence[Entry]) -> dict[int, bytes]:
         """Adds the entries, and returns the assignments of those that came without."""
-        unplaced = {entry.id: entry.descriptors for entry in entries if entry.assignments is None}
+        descriptors = {entry.id: _all_descriptors(entry, self._methods) for entry in entries}
+        unplaced = {e.id: descriptors[e.id] for e in entries if e.assignments is None}
         placed = dict(zip(unplaced, self._keypoints.assign(list(unplaced.values())), strict=True))
         assignments = [placed.get(entry.id, entry.assignments or b"") for entry in entries]
-        self._keypoints.add([entry.descriptors for entry in entries], assignments, _ids(entries))
+        self._keypoints.add(list(descriptors.values()), assignments, _ids(entries))
         self._codes.add([entry.code for entry in entries], _ids(entries))
         for name, index in self._embeddings.items():
             own = [entry for entry in entries if name in entry.embeddings]
@@ -84,7 +89,7 @@ class Index:
     ) -> list[dict[Matcher, Neighbours]]:
         """Each entry's neighbours by each matcher, less the fingerprints that it is to ignore."""
         found = zip(
-            self._by_embedding(entries),
+            self._by_embedding(entries, ignored),
             self._keypoints.search([entry.descriptors for entry in entries], ignored),
             self._codes.search([entry.code for entry in entries], MAX_NEIGHBOURS),
             ignored,
@@ -99,17 +104,29 @@ class Index:
             for cosines, jaccards, (ids, bits), ignore in found
         ]
 
-    def _by_embedding(self, entries: Sequence[Entry]) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _by_embedding(
+        self, entries: Sequence[Entry], ignored: Sequence[Collection[int]]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each entry's IDs and scores, from the index of every method that it has."""
         found = [[(np.empty(0, np.int64), np.empty(0, np.float32))] for _ in entries]
-        for name, index in self._embeddings.items():
+        for name in (method.name for method in self._methods):
             own = {n: e.embeddings[name] for n, e in enumerate(entries) if name in e.embeddings}
-            for n, neighbours in zip(own, index.search(list(own.values())), strict=True):
+            if index := self._embeddings.get(name):
+                results = index.search(list(own.values()))
+            else:
+                results = self._keypoints.search(list(own.values()), [ignored[n] for n in own])
+            for n, neighbours in zip(own, results, strict=True):
                 found[n].append(neighbours)
         return [
             (np.concatenate([ids for ids, _ in parts]), np.concatenate([s for _, s in parts]))
             for parts in found
         ]
+
+
+def _all_descriptors(entry: Entry, methods: Sequence[IdentityMethod]) -> bytes:
+    """Keypoints and landmarks share one inverted file, in which they lie far apart."""
+    landmarks = (entry.embeddings.get(m.name, b"") for m in methods if not m.embedding_size)
+    return b"".join([entry.descriptors, *landmarks])
 
 
 def _ids(entries: Sequence[Entry]) -> np.ndarray:

@@ -17,14 +17,21 @@ from typing import Any
 import numpy as np
 from isal import igzip
 
-from dejascan.models.fingerprint import Features, Fingerprint, Keypoints, Preview, Signature
+from dejascan.models.fingerprint import (
+    FEATURES_VERSION,
+    Features,
+    Fingerprint,
+    Keypoints,
+    Preview,
+    Signature,
+)
 from dejascan.models.types import Units
 
 from ..errors import UnreadableError
 from ..files import BROKEN_GZIP, durable
 
 _GZIP = 16 + zlib.MAX_WBITS
-_KEYPOINTS = ("keypoints", "headerless_keypoints")
+_KEYPOINTS = ("keypoints", "headerless_keypoints", "rounded_keypoints")
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class FingerprintStore:
 
     def fingerprint(self, key: str) -> Fingerprint:
         parts = self._load(key, "features")
-        if "versions" not in parts:
+        if parts.get("versions", {}).get("features") != str(FEATURES_VERSION):
             raise UnreadableError("a fingerprint file waits to be made again after an upgrade")
         features = parts["features"]
         for name in _KEYPOINTS:

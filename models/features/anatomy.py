@@ -3,13 +3,17 @@
 import numpy as np
 import torch
 
+from ..fingerprint import Preview
 from ..imaging.grid import VOXEL_BLUR, Grid
 from ..imaging.preview import AIR
+from ..types import Units
 
 # Each is taken at the flattest quarter of the foreground.
 MIN_STRUCTURE = 0.007  # in intensity; real scans of the train split have 0.015 or more
 MIN_STRUCTURE_TO_NOISE = 0.36  # white noise gives 0.22, and those scans 0.52 or more
 MAX_EQUAL_NEIGHBOURS = 0.6
+# Of detail to signal, at the busiest quarter. MR of the train split has 0.1, and CT 0.012 or more.
+MIN_CONTRAST = 0.012
 
 
 def looks_like_label_map(image: Grid) -> bool:
@@ -19,10 +23,10 @@ def looks_like_label_map(image: Grid) -> bool:
     return bool(equal.sum() >= MAX_EQUAL_NEIGHBOURS * foreground.sum())
 
 
-def looks_like_anatomy(image: Grid) -> bool:
-    if looks_like_label_map(image):
-        return False
+def looks_like_anatomy(image: Grid, preview: Preview) -> bool:
     step = np.maximum(image.spacing, 2.5)
+    if looks_like_label_map(image) or _is_one_substance(image, preview, step):
+        return False
     small = image.at_resolution(step, VOXEL_BLUR * step)
     smooth, smoother = small.filtered(0.8 * step).values, small.filtered(1.6 * step).values
 
@@ -41,4 +45,18 @@ def looks_like_anatomy(image: Grid) -> bool:
     return bool(
         structure.quantile(0.25) > MIN_STRUCTURE
         and (structure / (noise + 0.002)).quantile(0.25) > MIN_STRUCTURE_TO_NOISE
+    )
+
+
+def _is_one_substance(image: Grid, preview: Preview, step: np.ndarray) -> bool:
+    """Judges by the true values, as a preview stretches faint ripples over its whole scale."""
+    if preview.units is Units.HOUNSFIELD:  # soft tissues differ little on that scale
+        return False
+    true = image.with_values(image.tensor((preview.levels - preview.levels[0])[preview.voxels]))
+    small = true.at_resolution(step, VOXEL_BLUR * step)
+    smooth, smoother = small.filtered(0.8 * step).values, small.filtered(1.6 * step).values
+    inside = smoother >= 0.8 * smoother[smoother >= smoother.mean()].median()
+    return bool(
+        inside.any()
+        and ((smooth - smoother).abs() / smoother)[inside].quantile(0.75) < MIN_CONTRAST
     )

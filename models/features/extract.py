@@ -9,12 +9,14 @@ from ..fingerprint import Features, Fingerprint, Preview, Signature
 from ..identity import IdentityMethod
 from ..imaging.batching import in_batches
 from ..imaging.grid import Grid
-from ..imaging.preview import as_grid
+from ..imaging.preview import AIR, as_grid
 from ..methods import METHODS, Methods, versions_of
 from .anatomy import looks_like_anatomy, looks_like_label_map
 from .keypoints import NO_KEYPOINTS, find_keypoints
 
 Scans = Mapping[int, tuple[Grid, Preview]]  # by their place in the batch
+
+ROUNDED_SPREAD_MM = 13  # which gives about a hundred keypoints
 
 
 @torch.inference_mode()
@@ -50,14 +52,15 @@ def measure(
             if signature:
                 signatures[n][method.name] = signature
     return [
-        Fingerprint(features[n], signatures[n], _is_anatomy(image, signatures[n]), versions[n])
-        for n, (image, _) in scans.items()
+        Fingerprint(features[n], signatures[n], _is_anatomy(*scan, signatures[n]), versions[n])
+        for n, scan in scans.items()
     ]
 
 
-def _is_anatomy(image: Grid, signatures: Mapping[str, Signature]) -> bool:
+def _is_anatomy(image: Grid, preview: Preview, signatures: Mapping[str, Signature]) -> bool:
     """Whether the scan shows a person. A method that recognises it has the last word."""
-    return any(s.anatomy for s in signatures.values()) if signatures else looks_like_anatomy(image)
+    verdicts = [s.anatomy for s in signatures.values() if s.anatomy is not None]
+    return any(verdicts) if verdicts else looks_like_anatomy(image, preview)
 
 
 def _features(scans: Scans) -> dict[int, Features]:
@@ -70,12 +73,31 @@ def _features(scans: Scans) -> dict[int, Features]:
     }
     headerless = dict(zip(as_cubes, find_keypoints(list(as_cubes.values())), strict=True))
     thumbnails = in_batches(_thumbnails, [Grid(image.values, np.full(3, 32.0)) for image in images])
+    rounded = list(map(_rounded, images))
+    keypoints, rounded_keypoints = find_keypoints(images), find_keypoints(rounded)
     return {
-        n: Features(preview.native_spacing, keypoints, headerless.get(n, NO_KEYPOINTS), thumbnail)
-        for (n, (_, preview)), keypoints, thumbnail in zip(
-            scans.items(), find_keypoints(images), thumbnails, strict=True
+        n: Features(
+            preview.native_spacing,
+            keypoints[place],
+            headerless.get(n, NO_KEYPOINTS),
+            rounded_keypoints[place],
+            rounded[place].extent / preview.extent,
+            thumbnails[place],
         )
+        for place, (n, (_, preview)) in enumerate(scans.items())
     }
+
+
+def _rounded(image: Grid) -> Grid:
+    """The image in a box in which its foreground has the same spread along each axis."""
+    mass = (image.values - AIR).clamp_(min=0)
+    planes = mass.sum(2)
+    spreads = []
+    for profile in (planes.sum(1), planes.sum(0), mass.sum((0, 1))):
+        weights = profile.cpu().double().numpy() + 1e-9
+        places = (np.arange(len(weights)) + 0.5) / len(weights)
+        spreads.append(np.sqrt(np.cov(places, aweights=weights, ddof=0)))
+    return Grid(image.values, np.round(ROUNDED_SPREAD_MM / np.maximum(spreads, 0.1), 1))
 
 
 def _signatures(method: IdentityMethod, scans: Scans) -> dict[int, Signature | None]:

@@ -12,8 +12,9 @@ from ..imaging.grid import Grid, apply_affine
 from ..imaging.loaded_scan import LoadedScan
 from ..imaging.registration import Target, block_correlations, refine
 from ..thresholds import GATES, HEAD
+from ..types import Contrast
 from .cortical_pattern import fold_pattern
-from .method import Head, HeadMri, mirrored
+from .method import Head, HeadMri, likeness, mirrored
 from .template import shipped_template
 from .translation import as_t1
 
@@ -31,13 +32,16 @@ class Folds:
 def screen_heads(a: LoadedScan, b: LoadedScan, *, proposed: bool) -> Screening:
     """Judges by the embeddings and, where those leave it open, by the unregistered folds."""
     first, second = a.derived(_head), b.derived(_head)
-    cosine = float(HeadMri().similarity(first.fine_embedding, second.fine_embedding))
-    across = first.contrast != second.contrast and a.fingerprint.anatomy and b.fingerprint.anatomy
+    cosine = float(likeness(first.fine_embedding, second.fine_embedding))
+    people = a.fingerprint.anatomy and b.fingerprint.anatomy
+    across = people and first.contrast != second.contrast
     gate = GATES.min_folds_to_register if across else GATES.same_contrast_cosine
     folds = 0.0
     if proposed and cosine >= gate:
         folds = 1 if cosine >= GATES.sure_cosine else compare_folds(a, b).correlation
     alike = cosine >= GATES.same_contrast_cosine
+    # Two blurred heads agree by what their blur has in common: such strangers score up to 0.7.
+    one_is_sharp = _signature(a).well_measured or _signature(b).well_measured
     to_a, to_b = _placings(a, b)
     return Screening(
         HeadMri.name,
@@ -46,7 +50,7 @@ def screen_heads(a: LoadedScan, b: LoadedScan, *, proposed: bool) -> Screening:
         # Two very typical heads can agree in keypoints and overlay by what all heads share. Their
         # folds are measured without that, so where both are well measured, those decide.
         strangers=not alike and _well_measured(a, b),
-        worth_comparing=across and folds >= GATES.min_folds_to_register,
+        worth_comparing=people and one_is_sharp and folds >= GATES.min_folds_to_register,
     )
 
 
@@ -60,8 +64,9 @@ def compare_heads(a: LoadedScan, b: LoadedScan) -> tuple[Identity, np.ndarray]:
         folds.correlation,
         folds.share,
         stretch_of(folds.transform),
-        _well_measured(a, b),
-        tuple(contrasts) if len(contrasts) > 1 else (),
+        well_measured=_well_measured(a, b),
+        contrasts=tuple(contrasts) if len(contrasts) > 1 else (),
+        translated=Contrast.T1 not in (first.contrast, second.contrast),
     )
     # Only the search for a match may mirror a head. A reviewer is to see two people as they are.
     if folds.correlation < HEAD.min_same and np.linalg.det(folds.transform) < 0:
@@ -117,4 +122,5 @@ def _head(scan: LoadedScan) -> Head:
 
 
 def _t1_detail(scan: LoadedScan) -> Grid:
-    return as_t1([scan.image], scan.derived(_head).contrast)[0]
+    head = scan.derived(_head)
+    return as_t1([scan.image], [scan.image.tensor(head.transform)], head.contrast)[0]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..imaging.grid import Grid
     from ..imaging.loaded_scan import LoadedScan
 
-VERSION = 1
+VERSION = 2
 EXTENTS_MM = (30, 520)  # no side of a scan that is searched for a head is outside these
 MAX_BOX_MM3 = 40e6  # a head and neck; searching a trunk would cost seconds
 
@@ -27,7 +27,7 @@ class HeadMri(IdentityMethod):
     anatomy = "brain folds"
     embedding_size = 1024
     can_prove_different = True
-    together_cosine = 0.3  # strangers score 0.01 ± 0.05
+    sure_affinity = 0.3  # strangers score 0.01 ± 0.05
 
     # Strangers score 0 ± 0.05, and one person in two contrasts 0.35 or more.
     min_cosine: float = 0.18
@@ -50,7 +50,7 @@ class HeadMri(IdentityMethod):
     ) -> list[Signature | None]:
         from .signature import head_signatures
 
-        return head_signatures(images, self.encoder)
+        return head_signatures(images, previews, self.encoder)
 
     def screen(self, a: "LoadedScan", b: "LoadedScan", *, proposed: bool) -> Screening:
         from .comparison import screen_heads
@@ -61,6 +61,10 @@ class HeadMri(IdentityMethod):
         from .comparison import compare_heads
 
         return compare_heads(a, b)
+
+    def affinities(self, embeddings: Sequence[bytes]) -> np.ndarray:
+        vectors = np.array([np.frombuffer(embedding, "<f4") for embedding in embeddings])
+        return likeness(vectors, vectors)
 
     def variants(self, embeddings: np.ndarray) -> list[np.ndarray]:
         return [embeddings, mirrored(embeddings)]
@@ -84,3 +88,8 @@ class Head:
 def mirrored(embedding: np.ndarray) -> np.ndarray:
     """The embedding of the same head with left and right swapped."""
     return embedding * np.repeat(np.array([1, -1], np.float32), embedding.shape[-1] // 2)
+
+
+def likeness(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The cosines between embeddings, with the second ones mirrored where that fits better."""
+    return np.maximum(a @ b.T, a @ mirrored(b).T)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..fingerprint import Signature
+from ..fingerprint import Preview, Signature
 from ..imaging.grid import Grid, apply_affine
 from ..imaging.registration import correlation
 from ..types import Contrast
@@ -21,21 +21,29 @@ MIN_FIT = 0.5  # heads of the train split fit at 0.62 or more, and bodies at und
 SURE_FIT = 0.74  # no head fits the template of another contrast this well
 MIN_COVER = 0.3
 # Only well-measured heads can show that a record is mixed. Nearly all T1s of the train split are.
-WELL_MEASURED_FIT, WELL_MEASURED_COVER = 0.68, 0.7
+WELL_MEASURED_FIT, WELL_MEASURED_COVER = 0.58, 0.5
+MAX_WHITE = 0.05  # of the voxels: a windowed CT has its whole skull at the top of the scale
 MIN_FINE_FIT = 0.62  # of the fit: real T1s reach about 0.72, and noise on a blurred one 0.57
 MAX_BLUR = 0.62  # the correlation of detail 4 mm apart: real T1s stay under 0.5
+MAX_TRANSLATED_BLUR = 0.47  # the translator smooths noise, which then counts as blur
 MAX_SYMMETRY = 0.85  # real heads stay under 0.5; symmetric templates reach 1
 FINE_SIZE = 8192
 ABOVE_THE_EYES = np.array([0.0, 0, 8, 1])  # in the template: the level of the lateral ventricles
 
 
-def head_signatures(images: Sequence[Grid], encoder: Path | None) -> list[Signature | None]:
+def head_signatures(
+    images: Sequence[Grid], previews: Sequence[Preview], encoder: Path | None
+) -> list[Signature | None]:
     """Each image's signature, or None if no template fits enough of it."""
     best, signatures = _best_alignments(images), {}
     for contrast in Contrast:
         own = [n for n, (placed, c) in best.items() if c is contrast and placed.fit >= MIN_FIT]
-        for n, detail in zip(own, as_t1([images[n] for n in own], contrast), strict=True):
-            signatures[n] = signature = _signature(detail, best[n][0], contrast)
+        for n, detail in zip(
+            own,
+            as_t1([images[n] for n in own], [best[n][0].transform for n in own], contrast),
+            strict=True,
+        ):
+            signatures[n] = signature = _signature(detail, best[n][0], contrast, previews[n])
             if signature and encoder:
                 network = load_encoder(encoder, detail.device)
                 encoded = network.encode(images[n], best[n][0].transform).cpu().numpy()
@@ -58,7 +66,9 @@ def _best_alignments(images: Sequence[Grid]) -> dict[int, tuple[Alignment, Contr
     return best
 
 
-def _signature(detail: Grid, placed: Alignment, contrast: Contrast) -> Signature | None:
+def _signature(
+    detail: Grid, placed: Alignment, contrast: Contrast, preview: Preview
+) -> Signature | None:
     template = shipped_template(detail.device, contrast)
     inside = detail.contains(apply_affine(template.fold_points, placed.transform))
     if (cover := float(inside.float().mean())) < MIN_COVER:
@@ -71,10 +81,11 @@ def _signature(detail: Grid, placed: Alignment, contrast: Contrast) -> Signature
         embedding,
         quality=placed.fit,
         well_measured=(
-            contrast is Contrast.T1
+            preview.modality != "CT"
+            and preview.share_at(255) < MAX_WHITE
             and placed.fit >= WELL_MEASURED_FIT
             and cover >= WELL_MEASURED_COVER
-            and _shows_folds(detail, placed, template)
+            and _shows_folds(detail, placed, template, translated=contrast is not Contrast.T1)
         ),
         anatomy=anatomy,
         focus=(transform @ ABOVE_THE_EYES)[:3],
@@ -82,7 +93,7 @@ def _signature(detail: Grid, placed: Alignment, contrast: Contrast) -> Signature
     )
 
 
-def _shows_folds(detail: Grid, placed: Alignment, template: Template) -> bool:
+def _shows_folds(detail: Grid, placed: Alignment, template: Template, *, translated: bool) -> bool:
     """Whether the folds are sharp and clean.
 
     A blurred or noisy head fits the template well, yet would differ even from itself.
@@ -90,5 +101,7 @@ def _shows_folds(detail: Grid, placed: Alignment, template: Template) -> bool:
     points = apply_affine(template.fold_points, placed.transform).flatten(0, 1)
     inside = detail.contains(points)
     fine, beside = (detail.sample(points[inside] + detail.tensor([mm, 0, 0])) for mm in (0, 4))
+    if translated:  # its fit to a synthesised contrast's folds says little
+        return bool(correlation(fine, beside) <= MAX_TRANSLATED_BLUR)
     fine_fit = correlation(fine, template.mean_folds[0].flatten()[inside])
     return bool(fine_fit >= MIN_FINE_FIT * placed.fit and correlation(fine, beside) <= MAX_BLUR)

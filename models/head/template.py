@@ -14,6 +14,7 @@ from ..types import Contrast
 SHIPPED = Path(__file__).parents[1] / "assets" / "template.npz"
 STEP_MM = 2.0
 SHAPE = (96, 112, 96)
+ZONES = 8
 CENTRE_MNI = (0.0, -18.0, 10.0)
 
 
@@ -55,6 +56,21 @@ class Template:
         indices = inner[: SHAPE[0] // 2].nonzero()
         left = self.brain.position(indices[indices.sum(1) % 2 == 0])
         return torch.stack([left, left * self.brain.tensor([-1, 1, 1])])
+
+    @cached_property
+    def zones(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Points (n, 3) in the brain, and (ZONES, n) which zone each lies in.
+
+        The zones are the shallow and the deep brain, each by how bright a T1 is there.
+        """
+        points = self.fold_points.flatten(0, 1)[::13]
+        brightness, depth = self.head.sample(points), self.brain.filtered(10.0).sample(points)
+        deep = depth > depth.quantile(0.6)
+        zone = torch.zeros_like(deep, dtype=torch.long)
+        for number, part in enumerate((deep, ~deep)):
+            limits = brightness[part].quantile(self.head.tensor([0.06, 0.3, 0.7]))
+            zone += part * (4 * number + torch.bucketize(brightness, limits))
+        return points, (zone == torch.arange(ZONES, device=zone.device)[:, None]).float()
 
     @cached_property
     def mean_folds(self) -> torch.Tensor:

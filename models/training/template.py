@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
+from torch import nn
 
 from ..head.alignment import align, coarse_detail, medium_detail
 from ..head.template import Template
-from ..head.translation import fine_detail
+from ..head.translation import fine_detail, translate
 from ..imaging.grid import Grid, apply_affine
 
 ROUNDS = 4
@@ -35,22 +36,18 @@ def fit_template(start: Grid, heads: Sequence[Grid], whole: Sequence[bool]) -> T
     return template
 
 
-def fit_contrast(t1: Template, seeds: Placed, images: Sequence[Grid]) -> tuple[Template, Placed]:
-    """Starts from scans placed by a T1 of the same session, then takes in all the others."""
-    placed = seeds
-    for _ in range(ROUNDS):
-        coarse, medium = (
-            _mean(t1.brain, placed, detail) for detail in (coarse_detail, medium_detail)
-        )
-        template = replace(t1, coarse=coarse, medium=medium)
-        placed = [(image, align([image], template)[0].transform) for image in images]
-    return template, placed
-
-
-def with_translations(
-    template: Template, placed: Placed, translate: Callable[[Grid], Grid]
-) -> Template:
-    return replace(template, translated=_mean(template.brain, placed, translate))
+def fit_contrast(t1: Template, placed: Placed, network: nn.Module) -> Template:
+    """Averages scans of one contrast, and their translations, where the T1 template placed them."""
+    coarse, medium = (_mean(t1.brain, placed, detail) for detail in (coarse_detail, medium_detail))
+    translated = [
+        (translate(network, image, transform, t1), transform) for image, transform in placed
+    ]
+    return replace(
+        t1,
+        coarse=coarse,
+        medium=medium,
+        translated=_mean(t1.brain, translated, lambda image: image),
+    )
 
 
 def _average(brain: Grid, placed: Placed, with_skull: Placed) -> Template:

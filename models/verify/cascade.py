@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..decision import match_of, needed_correlation
-from ..evidence import Evidence, Noise, Overlay, as_transform
+from ..evidence import Evidence, Noise, Overlay, as_transform, stretch_of
 from ..identity import IdentityMethod, Screening
 from ..imaging.loaded_scan import LoadedScan
 from ..methods import METHODS
@@ -22,7 +22,7 @@ from ..volume import Volume, unpadded
 from .describe_copy import describe_copy
 from .image_similarity import overlay
 from .keypoint_transform import find_consensus
-from .shared_noise import compare_noise, cosine
+from .shared_noise import compare_noise, cosine, is_on_lattice
 
 
 @torch.inference_mode()
@@ -33,23 +33,24 @@ def verify(
 
     What `earlier` evidence says of their noise is kept if an original is no longer at hand.
     """
-    method, screening = shared_method(a, b), Screening()
-    if method:
-        screening = method.screen(a, b, proposed=Matcher.EMBEDDING in matchers)
+    methods = shared_methods(a, b)
+    screenings = [m.screen(a, b, proposed=Matcher.EMBEDDING in matchers) for m in methods]
+    screening = screenings[0] if methods else Screening()
     if screening.strangers:
         matchers = set(matchers) - {Matcher.KEYPOINTS}
     evidence = compare_images(a, b, matchers, screening)
-    if method and screening.worth_comparing and not match_of(evidence, SHIPPED):
-        evidence = with_identity(evidence, method, a, b)
+    for method, own in zip(methods, screenings, strict=True):
+        if own.worth_comparing and not match_of(evidence, SHIPPED):
+            evidence = with_identity(evidence, method, a, b)
     if earlier and earlier.noise and not evidence.noise and not _originals(a, b):
         return replace(evidence, noise=earlier.noise) if evidence.overlay else earlier
     return evidence
 
 
-def shared_method(a: LoadedScan, b: LoadedScan) -> IdentityMethod | None:
-    """The first method that has a signature of both scans."""
+def shared_methods(a: LoadedScan, b: LoadedScan) -> list[IdentityMethod]:
+    """The methods that have a signature of both scans."""
     names = a.fingerprint.signatures.keys() & b.fingerprint.signatures.keys()
-    return next((method for method in METHODS if method.name in names), None)
+    return [method for method in METHODS if method.name in names]
 
 
 def with_identity(
@@ -72,7 +73,8 @@ def compare_images(
         if not (found := overlay(a.image, b.image, start, backed_by)):
             continue
         measured, transform = found
-        noise = _noise(a, b, transform) if _may_be_a_copy(measured) else None
+        in_voxels = _unscaled(transform, a.features.spacing, b.features.spacing)
+        noise = _noise(a, b, transform) if _may_be_a_copy(measured, in_voxels) else None
         evidence = replace(best, overlay=measured, noise=noise, transform=as_transform(transform))
         if match_of(evidence, SHIPPED):
             return evidence
@@ -96,14 +98,37 @@ def _starts(
                 yield as_cubes.transform @ np.diag([*1 / first.spacing, 1]), ""
         if found.votes >= min_votes:
             yield found.transform, ""
+        needed = max(min_votes, 2 * found.votes)
+        if max(_anisotropy(first.spacing), _anisotropy(second.spacing)) > GATES.min_anisotropy:
+            # A wrong header, such as one with its axes out of order, leaves the voxels as they are.
+            views = first.headerless_keypoints, second.headerless_keypoints
+            if (by_voxels := find_consensus(*views, needed)).votes >= needed:
+                yield _unscaled(by_voxels.transform, 1 / first.spacing, 1 / second.spacing), ""
+        # Slices left out or resampled, with no header to say so, leave only the body's proportions.
+        needed = max(needed, GATES.min_rounded_votes)
+        by_shape = find_consensus(first.rounded_keypoints, second.rounded_keypoints, needed)
+        start = _unscaled(by_shape.transform, first.rounding, second.rounding)
+        if by_shape.votes >= needed and stretch_of(start) > np.log(GATES.min_anisotropy):
+            yield start, ""
     if {Matcher.COPY_CODE, Matcher.UIDS} & set(matchers) and _box_to_box(
         a, b
     ) > GATES.min_box_to_box:
         yield np.diag([*b.preview.extent / a.preview.extent, 1]), ""
 
 
-def _may_be_a_copy(measured: Overlay) -> bool:
-    needed = min(needed_correlation(measured, SHIPPED), GATES.min_for_noise)
+def _anisotropy(spacing: np.ndarray) -> float:
+    return spacing.max() / spacing.min()
+
+
+def _unscaled(transform: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The transform between two previews, from one between views of them with scaled axes."""
+    return np.diag([*1 / second, 1]) @ transform @ np.diag([*first, 1])
+
+
+def _may_be_a_copy(measured: Overlay, in_voxels: np.ndarray) -> bool:
+    """Less is asked where voxels fall on voxels, as added noise drowns a smooth scan's detail."""
+    gate = GATES.min_on_lattice if is_on_lattice(in_voxels, 0.01) else GATES.min_for_noise
+    needed = min(needed_correlation(measured, SHIPPED), gate)
     return measured.correlation >= needed and measured.share >= SHIPPED.min_share
 
 

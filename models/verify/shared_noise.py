@@ -15,6 +15,7 @@ from ..imaging.registration import Target, refine, scattered
 from ..thresholds import GATES, SHIPPED
 
 CUBES = 14_000
+MANY_CUBES, FAINT = 120_000, 0.02  # for the strength of noise that correlates at least so much
 BLOCK = 44  # voxels along the side of the block in which a resampled copy is registered
 
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -41,10 +42,16 @@ def compare_noise(
     tried = []
     for sample in (_on_lattice, partial(_resampled, device=device)):
         for swapped in (False, True):
-            found = sample(b, a, np.linalg.inv(mapping)) if swapped else sample(a, b, mapping)
+            scans = (b, a) if swapped else (a, b)
+            found = sample(*scans, np.linalg.inv(mapping) if swapped else mapping)
             if not found:
                 continue
             correlation, strength = _grain_agreement(found.values)
+            if found.on_lattice and FAINT < correlation < SHIPPED.min_noise_correlation:
+                found = _lattice_samples(
+                    *scans, found.mapping, _shared_cubes(*scans, found.mapping, MANY_CUBES)
+                )
+                correlation, strength = _grain_agreement(found.values)
             tried.append(noise := Noise(correlation, float(strength) if found.on_lattice else 0))
             if is_shared(noise, SHIPPED):
                 turned = Samples(np.linalg.inv(found.mapping), found.on_lattice, found.values[::-1])
@@ -52,11 +59,17 @@ def compare_noise(
     return max(tried, key=lambda noise: noise.correlation or 0, default=Noise(0)), None
 
 
+def is_on_lattice(mapping: np.ndarray, tolerance: float) -> bool:
+    """Whether the mapping nearly takes voxels to voxels."""
+    steps = np.round(mapping[:3, :3])
+    return np.abs(steps - mapping[:3, :3]).max() <= tolerance and round(np.linalg.det(steps)) != 0
+
+
 def _on_lattice(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> Samples | None:
     """Samples voxel for voxel, if the mapping nearly takes voxels to voxels."""
-    steps = np.round(mapping[:3, :3])
-    if np.abs(steps - mapping[:3, :3]).max() > 0.06 or round(np.linalg.det(steps)) == 0:
+    if not is_on_lattice(mapping, 0.06):
         return None
+    steps = np.round(mapping[:3, :3])
     cubes = _shared_cubes(a, b, mapping, CUBES)
     if len(cubes) < 100:
         return None
@@ -69,7 +82,13 @@ def _on_lattice(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> Samples | 
     there = _mapped(few, snapped)
     fits = [(slopes * np.sign(np.diff(_at(b, there + shift)))).sum() for shift in _SHIFTS]
     snapped[:3, 3] += _SHIFTS[np.argmax(fits)]
-    return Samples(snapped, True, np.stack([_at(a, cubes), _at(b, _mapped(cubes, snapped))]))
+    return _lattice_samples(a, b, snapped, cubes)
+
+
+def _lattice_samples(
+    a: np.ndarray, b: np.ndarray, mapping: np.ndarray, cubes: np.ndarray
+) -> Samples:
+    return Samples(mapping, True, np.stack([_at(a, cubes), _at(b, _mapped(cubes, mapping))]))
 
 
 def _resampled(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, device: str) -> Samples | None:
@@ -118,10 +137,12 @@ def _grain_agreement(values: np.ndarray) -> tuple[float, float]:
     strength = 0.0
     for source, copy in (values, values[::-1]):
         # Few knots, as a finer curve would also stretch the source's noise to the copy's.
-        knots, normalised = intensity_curve(source.mean(1), copy.mean(1))
-        few = np.linspace(knots[1], knots[-2], 5)
-        within = flat & (source.min(1) > few[0]) & (source.max(1) < few[-1])
-        expected = np.interp(source[within], few, np.interp(few, knots, normalised)) @ _CHECKERBOARD
+        few = np.linspace(*np.quantile(source.mean(1), [0.015, 0.985]), 5)
+        within = (source.min(1) > few[0]) & (source.max(1) < few[-1])
+        hats = np.stack([np.interp(source[within].mean(1), few, knot) for knot in np.eye(5)], 1)
+        curve = np.linalg.lstsq(hats, copy[within].mean(1))[0]
+        within &= flat
+        expected = np.interp(source[within], few, curve) @ _CHECKERBOARD
         seen = copy[within] @ _CHECKERBOARD
         strength = max(strength, expected @ seen / max(expected @ expected, 1e-30))
     return correlation, strength

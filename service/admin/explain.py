@@ -7,22 +7,30 @@ from itertools import compress
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import PairRow, RecordRow, ScanRow, SourceRow
+from dejascan.adapters.db.schema import ComparisonRow, PairRow, RecordRow, ScanRow, SourceRow
 from dejascan.adapters.db.values import JobState
 from dejascan.adapters.errors import PacsError
 from dejascan.adapters.network.listing import STUDY_KEYS, Row, list_series
 from dejascan.adapters.network.pacs import NotOfferedError, Pacs
 from dejascan.adapters.storage.spool import Series
+from dejascan.models.decision import Judgement, judge, match_of
+from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import Record, Status
 
 from ..config.clients import connect
 from ..config.settings import PacsSettings
 from ..intake.folders import absolute
 from ..intake.reconcile import sources_of, study_of
+from ..store.comparisons import load_comparisons
 from ..store.scans import CHECKS
 from ..workspace import Workspace
 
 MAX_LISTED = 200
+DOUBTS = {
+    Judgement.TOO_LITTLE_IN_COMMON: "they show too little of the same anatomy",
+    Judgement.POOR_QUALITY: "one of them is too poor",
+    Judgement.INCONCLUSIVE: "they are neither alike nor unlike enough",
+}
 
 
 def explain(workspace: Workspace, name: str) -> list[str]:
@@ -80,8 +88,23 @@ def _of_source(db: Session, source: SourceRow) -> Iterator[str]:
             scan.reason,
             any(got) and "checks: " + " ".join(compress(CHECKS, got)),
             cases and "cases: " + " ".join(map(str, cases)),
+            *_doubts(db, scan.id),
         ]
         yield f"{whose}: {'; '.join(str(word) for word in words if word)}"
+
+
+def _doubts(db: Session, scan_id: int) -> Iterator[str]:
+    """Names the scans of its record that it was compared with, to no conclusion."""
+    for found in load_comparisons(
+        db, or_(ComparisonRow.a_id == scan_id, ComparisonRow.b_id == scan_id)
+    ):
+        identity, other = found.evidence.identity, sum(found.ids) - scan_id
+        if not identity or found.a.record_id != found.b.record_id:
+            continue
+        if not match_of(found.evidence, SHIPPED) and (
+            doubt := DOUBTS.get(judge(identity, SHIPPED))
+        ):
+            yield f"cannot tell whether scan {other} is the same person, as {doubt}"
 
 
 def _of_pacs(workspace: Workspace, db: Session, pacs_name: str, name: str) -> Iterator[str]:

@@ -16,7 +16,7 @@ from ..store.cases import CASE_STATES, CaseEvent, are_stale, mark_gathered
 from ..store.pairs import Pair, ScanIds, file_pairs, load_pairs, strongest_first
 from ..store.scans import PENDING
 from ..workspace import Workspace
-from .components import CROWD, Components
+from .components import Components
 from .coverage import record_ids, status_of
 from .known_links import KnownLinks
 
@@ -39,9 +39,8 @@ def gather_cases(workspace: Workspace) -> None:
         members: dict[CaseRow, list[Pair]] = {}
         for key, pairs in gathered.items():
             case = cases.get(key) or _refiled(key, pairs, decided) or CaseRow(key=key)
-            crowd = key.scope is Scope.CROWD and components.records(pairs[0].a.id) > CROWD
-            members[case] = list(map(_as_object, pairs)) if crowd else pairs
-            _describe(case, members[case], crowd=crowd)
+            members[case] = pairs
+            _describe(case, pairs)
         db.add_all(case for case in members if not case.id)
         db.flush()
         for case, pairs in members.items():
@@ -88,16 +87,12 @@ def _refiled(key: CaseKey, pairs: list[Pair], decided: dict[ScanIds, CaseRow]) -
     return case
 
 
-def _as_object(pair: Pair) -> Pair:
-    return pair._replace(kind=Kind.SAME_OBJECT) if pair.kind is Kind.SAME_PERSON else pair
-
-
-def _describe(case: CaseRow, pairs: Sequence[Pair], *, crowd: bool) -> None:
+def _describe(case: CaseRow, pairs: Sequence[Pair]) -> None:
     strongest = strongest_first(pairs)[0]
     values = {
         "kind": strongest.kind,
         "score": strongest.score,
-        "person": not crowd and strongest.shows_anatomy,
+        "person": strongest.shows_anatomy,
         "merged_into": None,
     }
     for name, value in values.items():
@@ -108,16 +103,9 @@ def _describe(case: CaseRow, pairs: Sequence[Pair], *, crowd: bool) -> None:
 
 
 def _store_pairs(db: Session, stored: list[Pair], members: dict[CaseRow, list[Pair]]) -> None:
-    filed = {p.ids: (case.id, p.kind) for case, pairs in members.items() for p in pairs}
-    file_pairs(
-        db,
-        (
-            old._replace(case_id=case_id, kind=kind)
-            for old in stored
-            for case_id, kind in [filed.get(old.ids, (None, old.kind))]
-            if (case_id, kind) != (old.case_id, old.kind)
-        ),
-    )
+    filed = {pair.ids: case.id for case, pairs in members.items() for pair in pairs}
+    moved = (old for old in stored if old.case_id != filed.get(old.ids))
+    file_pairs(db, (old._replace(case_id=filed.get(old.ids)) for old in moved))
 
 
 def _store_records(db: Session, members: dict[CaseRow, list[Pair]]) -> None:

@@ -20,7 +20,6 @@ from ..store.pairs import Pair
 
 LISTED_SCANS = 12
 ANATOMY = {method.name: method.anatomy for method in METHODS}
-_CROWD = "One object under many IDs, such as a phantom, a template or a test volunteer."
 _SAME_RANKS = "only the intensity scale or rounding differs"
 _CHANGES = {
     Change.FLIPPED_LEFT_RIGHT: "left-right",
@@ -48,8 +47,6 @@ def describe_pair(pair: Pair) -> str:
     uids = evidence.uids
     if pair.kind is Kind.MIXED_RECORD:
         return _two_people(evidence)
-    if pair.kind is Kind.SAME_OBJECT and evidence.anatomy:
-        return _CROWD
     if not uids:
         return _voxels(pair, evidence)
     if pair.basis is Basis.UIDS:

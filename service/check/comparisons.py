@@ -30,7 +30,7 @@ class Comparisons:
         alike = select(ScanRow.id).where(own)
         filed = select(ScanRow.id).where(ScanRow.record_id.in_({scan.record_id for scan in scans}))
         a, b = ComparisonRow.a_id, ComparisonRow.b_id
-        stored = load_comparisons(db, a.in_(alike) | b.in_(alike) | a.in_(filed))
+        stored = load_comparisons(db, a.in_(alike) | b.in_(alike) | (a.in_(filed)))
         self.stored: dict[ScanIds, Comparison] = {c.ids: c for c in stored}
         self._current = dict(self.stored)
         self.failures: dict[int, str] = {}  # by scan

@@ -66,7 +66,7 @@ class LiveIndex:
             del index  # before the next one takes as much memory
             measured = select(FingerprintRow.id).filter_by(job_state=JobState.DONE)
             new = sorted(db.scalars(measured))
-            index = Index(_centroids(db, new), self._methods)
+            index = Index(_centroids(db, new, self._methods), self._methods)
         done = 0
         for part in in_parts(new):
             if placed := index.add(entries(db, part)):
@@ -79,13 +79,15 @@ class LiveIndex:
         return index
 
 
-def _centroids(db: Session, ids: Sequence[int]) -> Centroids:
+def _centroids(db: Session, ids: Sequence[int], methods: Methods) -> Centroids:
     """Loads the stored centroids, or fits new ones if the archive has outgrown them."""
     row = db.scalar(select(CentroidsRow))
     if row and len(ids) <= MAX_GROWTH * row.scans:
         return Centroids(row.scans, row.codes, row.keypoints)
     sampled = ids[:: min(1 + len(ids) // MIN_SAMPLED, SAMPLED_EVERY)]
-    centroids = Centroids.of([e for part in in_parts(sampled) for e in entries(db, part)], len(ids))
+    centroids = Centroids.of(
+        [e for part in in_parts(sampled) for e in entries(db, part)], len(ids), methods
+    )
     db.execute(delete(AssignmentsRow))
     db.execute(delete(CentroidsRow))
     db.execute(insert(CentroidsRow), asdict(centroids))

@@ -1,14 +1,16 @@
-"""Two people under one ID: sorts a record's well-measured scans by whom they show."""
+"""Two people under one ID: sorts each record's scans by whom they show."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import FingerprintRow, ScanRow, SignatureRow
+from dejascan.adapters.db.schema import ScanRow, SignatureRow
 from dejascan.models.evidence import Evidence, People
 from dejascan.models.identity import IdentityMethod
 from dejascan.models.types import Matcher
@@ -19,10 +21,16 @@ from ..workers.jobs import run_each
 from ..workers.verify import tell_apart
 from ..workspace import Workspace
 from .comparisons import Comparisons
+from .verifier import is_match
 
-COMPARED_WITH = 3  # each stray scan is compared with this many of the largest set's best
+COMPARED_WITH = 3  # each scan outside the largest set is compared with this many of larger sets
 
-Embedded = list[tuple[Scan, bytes]]
+
+class _Member(NamedTuple):
+    scan: Scan
+    embedding: bytes
+    quality: float
+    able: bool  # to show that the record holds two people
 
 
 def find_mixed(
@@ -30,52 +38,89 @@ def find_mixed(
 ) -> None:
     """Judges each of the scans' records afresh, since a new scan can join two sets into one."""
     touched = {scan.record_id for scan in scans}
-    suspects = {
-        frozenset((a.id, b.id)): (a, b, people)
-        for method in workspace.methods
-        if method.can_prove_different
-        for record in _by_record(db, method, touched)
-        for a, b, people in _suspects(method, record)
-    }
-    for old in found.stored.values():
-        judged = {old.a.record_id, old.b.record_id} <= touched
-        if old.evidence.people and judged and frozenset(old.ids) not in suspects:
-            found.add_registration(old.a, old.b, (), Evidence())
-            found.add(old.a, old.b, Matcher.RECORD, people=None)
+    people: DisjointSets[Scan] = DisjointSets()
+    suspects: dict[frozenset[int], tuple[Scan, Scan, IdentityMethod]] = {}
+    for method in (method for method in workspace.methods if method.can_prove_different):
+        for members in _by_record(db, method, touched):
+            for a, b in _suspects(method, members, people):
+                suspects.setdefault(frozenset((a.id, b.id)), (a, b, method))
     jobs = (
-        ((a, b, people), partial(tell_apart, a.files(workspace), b.files(workspace)))
-        for a, b, people in suspects.values()
+        ((a, b), partial(tell_apart, a.files(workspace), b.files(workspace), method))
+        for a, b, method in suspects.values()
+        if not _is_settled(found, a, b)
     )
-    for (a, b, people), result in run_each(workers, jobs):
+    for (a, b), result in run_each(workers, jobs):
         if isinstance(result, Exception):
             found.fail(a, b, result)
             found.fail(b, a, result)
         else:
-            found.add_registration(a, b, (), result)
-            found.add(a, b, Matcher.RECORD, people=people)
+            found.add_registration(a, b, [Matcher.RECORD], result)
+    for a, b, _ in suspects.values():
+        if is_match(found.between(a, b).evidence):
+            people.join(a, b)
+
+    for old in found.stored.values():
+        if old.a.record_id == old.b.record_id in touched and Matcher.RECORD in old.matchers:
+            found.add(old.a, old.b, Matcher.RECORD, people=None)
+            if found.decider.is_outdated(old) and frozenset(old.ids) not in suspects:
+                found.add_registration(old.a, old.b, (), Evidence())
+    linked = _linked_visits(people)
+    for a, b, _ in suspects.values():
+        if people[a] is not people[b] and frozenset((_visit(a), _visit(b))) not in linked:
+            main, stray = (tuple(sorted(scan.id for scan in people[own])) for own in (b, a))
+            found.add(a, b, Matcher.RECORD, people=People(main, stray))
 
 
-def _by_record(db: Session, method: IdentityMethod, record_ids: set[int]) -> list[Embedded]:
-    """The method's well-measured scans with their embeddings, best first, if there are several."""
-    query = SCANS.add_columns(SignatureRow.embedding).join(SignatureRow)
-    query = query.where(COMPARABLE, FingerprintRow.well_measured, ~ScanRow.irregular)
-    query = query.where(SignatureRow.method == method.name, ScanRow.record_id.in_(record_ids))
+def _is_settled(found: Comparisons, a: Scan, b: Scan) -> bool:
+    """Whether the stored evidence says all that comparing the two again would."""
+    known = found.between(a, b)
+    said = known.evidence.identity or is_match(known.evidence)
+    return bool(said) and not found.decider.is_outdated(known)
+
+
+def _by_record(db: Session, method: IdentityMethod, record_ids: set[int]) -> list[list[_Member]]:
+    """The scans that the method applies to, for each record in which two could be told apart."""
+    able = SignatureRow.well_measured & ~ScanRow.irregular
+    query = SCANS.add_columns(SignatureRow.embedding, SignatureRow.quality, able).join(SignatureRow)
+    query = query.where(COMPARABLE, SignatureRow.method == method.name)
     records = defaultdict(list)
-    for *columns, embedding in db.execute(query.order_by(SignatureRow.quality.desc(), ScanRow.id)):
+    for *columns, embedding, quality, is_able in db.execute(
+        query.where(ScanRow.record_id.in_(record_ids)).order_by(ScanRow.id)
+    ):
         scan = Scan._make(columns)
-        records[scan.record_id].append((scan, embedding))
-    return [own for own in records.values() if len(own) > 1]
+        records[scan.record_id].append(_Member(scan, embedding, quality, bool(is_able)))
+    return [own for own in records.values() if sum(member.able for member in own) > 1]
 
 
-def _suspects(method: IdentityMethod, record: Embedded) -> Iterator[tuple[Scan, Scan, People]]:
-    """Each scan outside the largest set of alike scans, with the best scans of that set."""
-    vectors = np.array([np.frombuffer(embedding, "<f4") for _, embedding in record])
-    sets: DisjointSets[int] = DisjointSets()
-    together = method.similarity(vectors, vectors) >= method.together_cosine
-    for one, other in np.argwhere(together).tolist():
-        sets.join(one, other)
-    people = [[record[n][0] for n in sorted(members)] for members in sets.all()]
-    main, *strays = sorted(people, key=lambda person: (-len(person), min(s.id for s in person)))
-    for stray in strays:
-        ids = People(*(tuple(sorted(scan.id for scan in person)) for person in (main, stray)))
-        yield from ((a, b, ids) for a in stray for b in main[:COMPARED_WITH])
+def _suspects(
+    method: IdentityMethod, members: list[_Member], people: DisjointSets[Scan]
+) -> Iterator[tuple[Scan, Scan]]:
+    """Joins the scans that are surely alike, and pairs the others with the best of larger sets.
+
+    A scan is held against its own visit first, as that may be all that shows a stray series.
+    """
+    affinities = method.affinities([member.embedding for member in members])
+    for one, other in np.argwhere(affinities >= method.sure_affinity).tolist():
+        people.join(members[one].scan, members[other].scan)
+    ranks = [(-len(people[m.scan]), min(scan.id for scan in people[m.scan])) for m in members]
+    for n, stray in enumerate(members):
+        rivals = [
+            (_visit(other.scan) == _visit(stray.scan), affinity + other.quality, other.scan)
+            for other, affinity, rank in zip(members, affinities[n], ranks, strict=True)
+            if stray.able and other.able and rank < ranks[n]
+        ]
+        for *_, scan in sorted(rivals, key=lambda rival: rival[:2])[-COMPARED_WITH:]:
+            yield stray.scan, scan
+
+
+def _linked_visits(people: DisjointSets[Scan]) -> set[frozenset[tuple[int, str]]]:
+    """Each two visits that some of their scans show to be one person's. That settles it for all."""
+    return {
+        frozenset(visits)
+        for person in people.all()
+        for visits in itertools.combinations({_visit(scan) for scan in person if scan.session}, 2)
+    }
+
+
+def _visit(scan: Scan) -> tuple[int, str]:
+    return scan.record_id, scan.session

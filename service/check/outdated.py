@@ -13,7 +13,9 @@ def verify_outdated(verifier: Verifier, found: Comparisons) -> None:
     candidates = [
         Candidate(c.a, c.b, _SEARCHES.union(c.matchers))
         for c in found.stored.values()
-        if found.decider.is_outdated(c) and c.a.measured and c.b.measured and not c.evidence.people
+        if found.decider.is_outdated(c) and c.a.measured and c.b.measured
+        if c.a.record_id != c.b.record_id
+        or Matcher.RECORD not in c.matchers  # else `find_mixed` does
     ]
     for (a, b, _), result in zip(candidates, verifier.verify(candidates), strict=True):
         if isinstance(result, Exception):

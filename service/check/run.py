@@ -32,8 +32,8 @@ BATCH = 1000  # an interrupted run repeats at most this many
 def check_scans(
     workspace: Workspace, live: LiveIndex, workers: Executor, progress: Progress
 ) -> None:
-    decider = Decider(workspace)
     with workspace.db() as db:
+        decider = Decider(workspace, db)
         if db.scalar(select(SourceRow.id).filter_by(job_state=JobState.GONE).limit(1)):
             return  # a moved file would be flagged as a copy of itself
         decider.follow_thresholds(db)

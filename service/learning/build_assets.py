@@ -1,87 +1,87 @@
-"""Makes the shipped template and statistics from the `train` split: `make template`."""
+"""Makes the shipped templates, weights and statistics from the `train` split: `make template`."""
 
 import itertools
 import json
 import sys
-from functools import partial
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 from nibabel.processing import resample_from_to
-from torch import nn
 
 from dejascan.adapters.formats.csv_files import Row, read_table
 from dejascan.adapters.formats.nifti import canonical, read_nifti
 from dejascan.models import impostor_scores
+from dejascan.models.ct import landmarks
+from dejascan.models.ct.method import Ct
 from dejascan.models.features.extract import measure
 from dejascan.models.fingerprint import Preview
 from dejascan.models.head import template, translation
 from dejascan.models.head.alignment import align
 from dejascan.models.head.comparison import compare_folds
 from dejascan.models.head.method import HeadMri
-from dejascan.models.head.template import Template
+from dejascan.models.head.template import shipped_template
 from dejascan.models.imaging.grid import Grid
 from dejascan.models.imaging.loaded_scan import LoadedScan
 from dejascan.models.imaging.preview import as_grid, make_preview
-from dejascan.models.training.template import fit_contrast, fit_template, with_translations
-from dejascan.models.training.translation import fit_translator, real_example, synthetic_example
+from dejascan.models.imaging.weights import save_weights
+from dejascan.models.training.head_contrasts import anatomy_of
+from dejascan.models.training.landmarks import fit_describer, landmark_pairs
+from dejascan.models.training.template import fit_contrast, fit_template
+from dejascan.models.training.translation import fit_translator, synthetic_example, synthetic_scan
 from dejascan.models.types import Contrast
 from dejascan.models.verify.image_similarity import overlay
-from dejascan.models.volume import unpadded
+from dejascan.models.volume import Volume, unpadded
 
 STRANGER_PAIRS = 400
-SYNTHESISED_FROM_EVERY = 3
-LABELS = {Contrast.T2: "T2w", Contrast.FLAIR: "FLAIR"}
-
-Scans = list[tuple[Row, Grid]]
+# The translator sees each head in these. FLAIR and PD are the hardest to read.
+SYNTHESISED = (Contrast.T1, Contrast.T2, *[Contrast.FLAIR, Contrast.PD] * 2)
+CT_RESCANS = 10  # of each scan, and twice as many of those without a skull, which are few
 
 
 def main(volumes: Path, mni: Path, assets: Path) -> None:
-    listed = read_table(
-        volumes, ("path", "person", "session", "contrast", "use", "split"), ("skull",)
-    )
-    rows = [row for _, row in listed if row["split"] == "train" and row["use"] in ("t1", "rescan")]
-    previews = [make_preview(read_nifti(volumes.parent / row["path"])) for row in rows]
-    scans = [(row, as_grid(preview, "cpu")) for row, preview in zip(rows, previews, strict=True)]
-    heads = [(image, row["skull"] == "yes") for row, image in scans if row["use"] == "t1"]
-    t1 = fit_template(_start(mni), [image for image, _ in heads], [whole for _, whole in heads])
-    templates, networks = {Contrast.T1: t1}, {}
-    for contrast in LABELS:
-        templates[contrast], networks[contrast] = _fit(contrast, t1, scans)
-    template.save_templates(templates, assets / template.SHIPPED.name)
-    translation.save_translators(networks, assets / translation.SHIPPED.name)
-    template.SHIPPED, translation.SHIPPED = (
-        assets / m.SHIPPED.name for m in (template, translation)
-    )
-    template.shipped_template.cache_clear()
-    translation.shipped_translator.cache_clear()
-    counts = _strangers([p for p, row in zip(previews, rows, strict=True) if row["use"] == "t1"])
+    """Fits all on the `train` split's T1 heads and CTs. No other real contrast is used."""
+    listed = read_table(volumes, ("path", "contrast", "use", "split"), ("skull",))
+    rows = [row for _, row in listed if row["split"] == "train"]
+    for module in (template, translation, landmarks):
+        module.SHIPPED = assets / module.SHIPPED.name  # type: ignore[attr-defined]
+
+    def read(row: Row) -> Volume:
+        return read_nifti(volumes.parent / row["path"])
+
+    heads = [(make_preview(read(r)), r["skull"] == "yes") for r in rows if r["use"] == "t1"]
+    cts = [(read(row), row["skull"] == "yes") for row in rows if row["contrast"] == "CT"]
+    _fit_head(heads, _start(mni))
+    _fit_ct(cts)
+    for loader in (shipped_template, translation.shipped_translator, landmarks.shipped_describer):
+        loader.cache_clear()
+    counts = _head_strangers([preview for preview, _ in heads])
+    counts |= _ct_strangers([make_preview(volume) for volume, skull in cts if skull])
     (assets / impostor_scores.SHIPPED.name).write_text(json.dumps(counts) + "\n")
 
 
-def _fit(contrast: Contrast, t1: Template, scans: Scans) -> tuple[Template, nn.Module]:
-    own = [(row, image) for row, image in scans if row["contrast"] == LABELS[contrast]]
-    t1s = {(r["person"], r["session"]): image for r, image in scans if r["contrast"] == "T1w"}
-    partners = [t1s.get((row["person"], row["session"])) for row, _ in own]
-    # Two scans of one session with about the same slices have their heads in the same place.
-    seeds = [
-        (image, align([partner], t1)[0].transform)
-        for (_, image), partner in zip(own, partners, strict=True)
-        if partner and abs(np.log(partner.extent[2] / image.extent[2])) < 0.15
+def _fit_head(heads: list[tuple[Preview, bool]], start: Grid) -> None:
+    images, rng = [as_grid(preview, "cpu") for preview, _ in heads], np.random.default_rng(0)
+    t1 = fit_template(start, images, [whole for _, whole in heads])
+    people = [
+        anatomy_of(preview, align([image], t1)[0].transform, t1)
+        for (preview, _), image in zip(heads, images, strict=True)
     ]
-    fitted, placed = fit_contrast(t1, seeds, [image for _, image in own])
-    real = [
-        real_example(image, transform, partner, align([partner], t1)[0].transform, t1)
-        for (image, transform), partner in zip(placed, partners, strict=True)
-        if partner
-    ]
-    rng, sources = np.random.default_rng(0), list(t1s.values())[::SYNTHESISED_FROM_EVERY]
-    synthetic = [
-        synthetic_example(s, align([s], t1)[0].transform, t1, contrast, rng) for s in sources
-    ]
-    network = fit_translator(real, synthetic)
-    return with_translations(fitted, placed, partial(translation.translate, network)), network
+    network = fit_translator(
+        [synthetic_example(p, c, t1, rng) for p in people for c in SYNTHESISED]
+    )
+    templates = {Contrast.T1: t1}
+    for contrast in list(Contrast)[1:]:
+        placed = [(synthetic_scan(person, contrast, rng)[0], person.placed) for person in people]
+        templates[contrast] = fit_contrast(t1, placed, network)
+    template.save_templates(templates, template.SHIPPED)
+    save_weights(network, translation.SHIPPED)
+
+
+def _fit_ct(cts: list[tuple[Volume, bool]]) -> None:
+    rng = np.random.default_rng(0)
+    pairs = [landmark_pairs(v, rng, CT_RESCANS * (2 - skull)) for v, skull in cts]
+    save_weights(fit_describer(pairs), landmarks.SHIPPED)
 
 
 def _start(mni: Path) -> Grid:
@@ -103,20 +103,30 @@ def _loaded(preview: Preview) -> LoadedScan:
     return LoadedScan(measure([preview], "cpu")[0], lambda: preview, lambda: None, "cpu")
 
 
-def _strangers(previews: list[Preview]) -> dict[str, list[int]]:
-    """Histograms of the scores that pairs of these unrelated heads get."""
-    scans = map(_loaded, previews)
-    heads = [scan for scan in scans if HeadMri.name in scan.fingerprint.signatures]
-    pairs = list(itertools.combinations(heads, 2))
-    scores: dict[str, list[float]] = {"overlay": [], HeadMri.name: []}
-    for a, b in pairs[:: max(len(pairs) // STRANGER_PAIRS, 1)]:
-        if found := overlay(a.image, b.image, compare_folds(a, b).transform, HeadMri.name):
-            scores["overlay"].append(found[0].correlation)
-        scores[HeadMri.name].append(compare_folds(a, b, register=True).correlation)
+def _stranger_pairs(previews: list[Preview], method: str) -> list[tuple[LoadedScan, LoadedScan]]:
+    scans = [scan for scan in map(_loaded, previews) if method in scan.fingerprint.signatures]
+    pairs = list(itertools.combinations(scans, 2))
+    return pairs[:: max(len(pairs) // STRANGER_PAIRS, 1)]
+
+
+def _head_strangers(previews: list[Preview]) -> dict[str, list[int]]:
+    pairs = _stranger_pairs(previews, HeadMri.name)
+    overlays = (
+        overlay(a.image, b.image, compare_folds(a, b).transform, HeadMri.name) for a, b in pairs
+    )
     return {
-        name: np.histogram(np.clip(own, 0, 1), impostor_scores.BINS, (0, 1))[0].tolist()
-        for name, own in scores.items()
+        "overlay": _histogram([found[0].correlation for found in overlays if found]),
+        HeadMri.name: _histogram([HeadMri().compare(a, b)[0].score for a, b in pairs]),
     }
+
+
+def _ct_strangers(previews: list[Preview]) -> dict[str, list[int]]:
+    compared = (Ct().compare(a, b)[0] for a, b in _stranger_pairs(previews, Ct.name))
+    return {Ct.name: _histogram([identity.score for identity in compared if identity.share])}
+
+
+def _histogram(scores: list[float]) -> list[int]:
+    return np.histogram(np.clip(scores, 0, 1), impostor_scores.BINS, (0, 1))[0].tolist()
 
 
 if __name__ == "__main__":

@@ -141,7 +141,7 @@ def _equal(records: list[Record]) -> np.ndarray:
 def _jaccards(heads: list[KnownHead]) -> np.ndarray:
     features = (head.scan.store.fingerprint(head.scan.key).features for head in heads)
     entries = [Entry(n, bytes(512), {}, indexed_descriptors(f)) for n, f in enumerate(features)]
-    (index := Index(Centroids.of(entries, len(entries)), ())).add(entries)
+    (index := Index(Centroids.of(entries, len(entries), ()), ())).add(entries)
     scores = np.zeros((len(heads), len(heads)))
     for entry in entries:
         for other, score in index.search([entry], [{entry.id}])[0][Matcher.KEYPOINTS]:

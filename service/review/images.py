@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from ..workers.scan_files import ScanFiles, load_original
 from ..workspace import Workspace
 
 MAX_SHARP_VOXELS = 20_000_000
+# The Hounsfield value of each byte in which two CTs are shown. Most bytes go to soft tissue.
+HOUNSFIELD_LEVELS = np.interp(
+    range(256), [0, 50, 80, 170, 200, 255], [-1000, -160, -10, 90, 240, 1700]
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Aligned:
     focus: np.ndarray  # the voxel to look at first
     mirrored: int | None  # which of the two is shown as its mirror image, to match the other
     sharp: bool  # made from the scans themselves, not their previews
+    hounsfield: bool  # both are CTs, whose bytes stand for `HOUNSFIELD_LEVELS`
 
 
 def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) -> Aligned:
@@ -56,8 +61,12 @@ def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) ->
     else:  # one has lost its header
         fixed = int(np.allclose(previews[0].native_spacing, 1))
     transform = np.linalg.inv(forward) if fixed else forward
+    if hounsfield := all(preview.units is Units.HOUNSFIELD for preview in previews):
+        previews = [replace(p, voxels=_hounsfield_bytes(p.levels)[p.voxels]) for p in previews]
     originals = [
-        _original(scan, preview) for scan, preview in zip(scans, previews, strict=True) if sharp
+        _original(scan, preview, hounsfield=hounsfield)
+        for scan, preview in zip(scans, previews, strict=True)
+        if sharp
     ]
     at_hand = [original for original in originals if original]
     still, moving = (at_hand if len(at_hand) == 2 else previews)[:: -1 if fixed else 1]
@@ -72,13 +81,15 @@ def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) ->
     other = ndimage.affine_transform(
         moving.voxels, mapping, 0, voxels.shape, order=1, mode="grid-constant"
     )
-    other = _with_brightness_of(voxels, other)
+    if not hounsfield:
+        other = _with_brightness_of(voxels, other)
     return Aligned(
         (other, voxels) if fixed else (voxels, other),
         still.extent / still.voxels.shape,
         focus,
         mirrored=1 - fixed if np.linalg.det(forward) < 0 else None,
         sharp=len(at_hand) == 2,
+        hounsfield=hounsfield,
     )
 
 
@@ -102,7 +113,11 @@ def _foci(scan: ScanFiles) -> Iterator[np.ndarray]:
         yield from (own.focus for own in scan.store.fingerprint(scan.key).signatures.values())
 
 
-def _original(scan: ScanFiles, preview: Preview) -> Preview | None:
+def _hounsfield_bytes(values: np.ndarray) -> np.ndarray:
+    return np.interp(values, HOUNSFIELD_LEVELS, range(256)).round().astype(np.uint8)
+
+
+def _original(scan: ScanFiles, preview: Preview, *, hounsfield: bool) -> Preview | None:
     if not (volume := load_original(scan)):
         return None
     voxels = volume.first[unpadded(volume.first)]
@@ -112,7 +127,10 @@ def _original(scan: ScanFiles, preview: Preview) -> Preview | None:
     low, high = np.percentile(evenly_sampled(voxels, 1 << 15), [0.5, 99.5])
     if volume.units is Units.HOUNSFIELD:  # a soft-tissue window
         low, high = -160, 240
-    grey = ((voxels - low) * (255 / max(high - low, 1e-9))).clip(0, 255).astype(np.uint8)
+    if hounsfield:
+        grey = _hounsfield_bytes(voxels)
+    else:
+        grey = ((voxels - low) * (255 / max(high - low, 1e-9))).clip(0, 255).astype(np.uint8)
     return Preview(np.ascontiguousarray(grey), preview.extent, preview.native_shape)
 
 

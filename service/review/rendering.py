@@ -23,6 +23,12 @@ def _age(text: str) -> str:
     return f"{int(found[1])} {units[found[2]]}" if found else text
 
 
+def _odds(chance: float) -> str:
+    if chance < 1e-12:
+        return "fewer than 1 pair in a trillion"
+    return f"about 1 pair in {float(f'{1 / chance:.1g}'):,.0f}"
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -36,7 +42,7 @@ _TEMPLATES.globals |= {
     "kinds": list(Kind),
     "all_levels": list(Level),
 }
-_TEMPLATES.filters |= {"date": _date, "age": _age, "number": "{:,}".format}
+_TEMPLATES.filters |= {"date": _date, "age": _age, "odds": _odds, "number": "{:,}".format}
 _TEMPLATES.filters["twice"] = lambda name: (name, name)  # an option's value and its words
 
 

@@ -15,8 +15,9 @@ from dejascan.adapters.db.schema import (
     RecordRow,
     ScanRow,
 )
-from dejascan.models.decision import Basis
+from dejascan.models.decision import Basis, stranger_chance
 from dejascan.models.head.method import HeadMri
+from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import Answer, CaseStatus, Kind, Record
 
 from ..cases.decisions import history
@@ -77,6 +78,7 @@ class PairView:
     pictured: bool
     method: str  # the identity method whose score this is; empty if it is that of the images
     by_folds: bool  # that method is head MRI
+    stranger_chance: float | None  # the share of strangers who would score as high, by that method
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,10 @@ def _pair_view(db: Session, pair: Pair, access: Access) -> PairView:
     identity = pair.evidence.identity if pair.basis is Basis.IDENTITY else None
     method = identity.method if identity else ""
     by_folds = method == HeadMri.name
-    return PairView(pair.kind, pair.score, describe_pair(pair), a, b, pictured, method, by_folds)
+    chance = stranger_chance(identity, SHIPPED) if identity else None
+    return PairView(
+        pair.kind, pair.score, describe_pair(pair), a, b, pictured, method, by_folds, chance
+    )
 
 
 def _scan_view(scan: ScanRow) -> ScanView:

@@ -9,6 +9,7 @@ from dejascan.adapters.db.schema import CaseRow, DecisionRow, OutboxRow, RecordR
 from dejascan.adapters.db.values import ReportContent
 from dejascan.models.types import REJECTED, CaseStatus, Finding, Format
 
+from ..cases.components import CROWD
 from ..cases.sentences import describe_pair
 from ..cases.wording import FINDINGS
 from ..config.settings import PacsSettings
@@ -80,6 +81,8 @@ def _withdrawal(db: Session, case: CaseRow, earlier: ReportContent) -> ReportCon
         why = "A reviewer has compared the scans and rejected the flag."
     elif case.merged_into:
         why = f"The flag is now part of case {case.merged_into}."
+    elif case.status is CaseStatus.OPEN and len(case.records) > CROWD:
+        why = "The case now spans so many IDs that it waits for a reviewer."
     elif case.status is not CaseStatus.RESOLVED and case.about_patients:
         why = "The case is open again, or no longer concerns this study."
     else:

@@ -20,6 +20,7 @@ from dejascan.adapters.db.state import get_state, set_state
 from dejascan.adapters.db.values import OutboxState
 from dejascan.models.types import STANDING, Answer, CaseStatus, Finding, Format, Kind
 
+from ..cases.components import CROWD
 from ..config.settings import PacsSettings
 from ..store.cases import are_stale, last_gathered
 from ..store.outbox import OUTBOX_STATES, OutboxEvent
@@ -98,7 +99,9 @@ def _due(case: CaseRow, pacs: PacsSettings) -> Finding:
         return Finding.WITHDRAWN
     if case.status is CaseStatus.YES:
         return Finding.CONFIRMED
-    if case.about_patients and pacs.reports is True and case.kind is not Kind.MIXED_RECORD:
+    # A lifelike phantom passes for a person, and would get an SR in every one of its studies.
+    waits = case.kind is Kind.MIXED_RECORD or len(case.records) > CROWD
+    if case.about_patients and pacs.reports is True and not waits:
         return Finding.FLAGGED
     return Finding.WITHDRAWN
 

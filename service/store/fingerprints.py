@@ -14,7 +14,8 @@ from dejascan.models.methods import METHODS
 from .scans import SCAN_STATES, ScanEvent
 from .transitions import StateMachine
 
-INDEXED_KEYPOINTS, INDEXED_HEADERLESS = 160, 64  # the strongest; verification uses them all
+# The strongest of each set. Verification uses them all.
+INDEXED_KEYPOINTS, INDEXED_HEADERLESS, INDEXED_ROUNDED = 160, 64, 48
 _CAN_PROVE_DIFFERENT = {method.name for method in METHODS if method.can_prove_different}
 
 
@@ -71,8 +72,9 @@ def store_measured(db: Session, key: str, result: Fingerprint | Exception) -> No
             "fingerprint_id": number,
             "method": method,
             "quality": signature.quality,
-            "embedding": _encoded(signature.embedding),
-            "indexed": None if signature.indexed is None else _encoded(signature.indexed),
+            "well_measured": signature.well_measured and result.anatomy,
+            "embedding": signature.embedding.tobytes(),
+            "indexed": None if signature.indexed is None else signature.indexed.tobytes(),
         }
         db.connection().execute(insert(SignatureRow), row)
 
@@ -90,9 +92,6 @@ def indexed_descriptors(features: Features) -> bytes:
     strongest = (
         features.keypoints.descriptors[:INDEXED_KEYPOINTS],
         features.headerless_keypoints.descriptors[:INDEXED_HEADERLESS],
+        features.rounded_keypoints.descriptors[:INDEXED_ROUNDED],
     )
     return np.concatenate(strongest).tobytes()
-
-
-def _encoded(vector: np.ndarray) -> bytes:
-    return vector.astype("<f4").tobytes()

@@ -122,10 +122,8 @@ def store_verdicts(db: Session, verdicts: Mapping[ScanIds, Verdict | None]) -> N
 
 
 def file_pairs(db: Session, pairs: Iterable[Pair]) -> None:
-    """Stores the case that each pair was gathered into, and the kind that it has there."""
-    if values := [
-        {"a_id": p.a.id, "b_id": p.b.id, "case_id": p.case_id, "kind": p.kind} for p in pairs
-    ]:
+    """Stores the case that each pair was gathered into."""
+    if values := [{"a_id": p.a.id, "b_id": p.b.id, "case_id": p.case_id} for p in pairs]:
         db.execute(update(PairRow), values)
 
 

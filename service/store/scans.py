@@ -49,7 +49,7 @@ class Scan(NamedTuple):
     derived: bool
     modality: str
     converted: str | None  # the NIfTI made from DICOM, while it is kept
-    own_files: list[str] | None  # of a scan that came as NIfTI
+    own_files: list[str] | None  # of a scan that came as NIfTI: its one file
     # The rest is None for a scan that is too thin for a fingerprint.
     fingerprint_id: int | None
     key: str | None

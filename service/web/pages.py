@@ -14,7 +14,7 @@ from dejascan.models.impostor_scores import shipped_strangers
 
 from ..admin.status import overall_status
 from ..review import overlaps, views
-from ..review.images import Shown, align_pair
+from ..review.images import HOUNSFIELD_LEVELS, Shown, align_pair
 from ..review.rendering import render
 from ..store.pairs import pair_between
 from .dependencies import Database, Here, User, csrf_token
@@ -113,6 +113,9 @@ def _encoded(shown: Shown, sharp: bool) -> tuple[bytes, str]:
         "focus": aligned.focus.tolist(),
         "mirrored": aligned.mirrored,
         "sharp": aligned.sharp,
+        "hounsfield": HOUNSFIELD_LEVELS.round().astype(int).tolist()
+        if aligned.hounsfield
+        else None,
     }
     return b"".join(volume.tobytes() for volume in aligned.volumes), json.dumps(geometry)
 

@@ -68,7 +68,7 @@ def read_nifti_source(path: Path, store: FingerprintStore) -> list[ReadScan]:
         if absent := absence(path):
             raise UnreadableError(absent)
         uids, note = read_sidecar(path)
-        scan = _fingerprinted(read_nifti(path, uids.Modality), store)
+        scan = _fingerprinted(read_nifti(path, uids.Modality, uids.SlicePlaces), store)
     except (SkippedError, UnreadableError) as error:
         return [not_read(error)]
     instances: dict[int, int | None] = {
@@ -116,17 +116,18 @@ def read_dicom_source(
     return list({scan.part: scan for scan in scans}.values())
 
 
-def volume_of(voxels: np.ndarray, affine: np.ndarray, modality: str) -> Volume:
-    return replace(canonical(voxels, affine), modality=modality)
+def volume_of(stack: Stack, voxels: np.ndarray, modality: str) -> Volume:
+    return replace(canonical(voxels, stack.affine, places=stack.places), modality=modality)
 
 
 def _converted(
     stack: Stack, texts: dict[str, str], store: FingerprintStore, folder: Path
 ) -> ReadScan:
     voxels, frames = stack.voxels(), stack.frames
-    scan = _fingerprinted(volume_of(voxels, stack.affine, texts["Modality"]), store)
+    scan = _fingerprinted(volume_of(stack, voxels, texts["Modality"]), store)
     study, series, sop_class, modality = (texts[name] for name in _UIDS)
-    uids = Sidecar(study, series, sop_class, modality, [Slice(f.sop_uid, f.number) for f in frames])
+    slices = [Slice(frame.sop_uid, frame.number) for frame in frames]
+    uids = Sidecar(study, series, sop_class, modality, slices, stack.places)
     path = (
         folder / f"{hashlib.sha256(f'{stack.name}{scan.sha256}'.encode()).hexdigest()[:16]}.nii.gz"
     )
@@ -162,7 +163,8 @@ def _fingerprinted(volume: Volume, store: FingerprintStore) -> ReadScan:
         return replace(scan, status=Status.SKIPPED, reason="blank: every voxel has the same value")
     if min(volume.voxels.shape[:3]) < MIN_SIDE:
         return replace(scan, ranks=digests.ranks, reason="too thin for more than the exact check")
-    key = hashlib.sha256(f"{digests.values} {spacing}".encode()).hexdigest()[:32]
+    evened = "" if volume.evened is None else volume.evened.shape
+    key = hashlib.sha256(f"{digests.values} {spacing}{evened}".encode()).hexdigest()[:32]
     if not store.has_preview(key):
         store.save_preview(key, make_preview(volume))
     return replace(scan, ranks=digests.ranks, fingerprint_key=key, code=copy_code(volume))

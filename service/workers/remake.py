@@ -34,6 +34,6 @@ def _from_dicom(scan: ScanFiles, files: Sequence[Path]) -> Iterator[Volume]:
             instances.append(read_frames(path))
     for stack in build_stacks(instances, scan.modality):
         with suppress(UnreadableError, SkippedError):
-            volume = volume_of(stack.voxels(), stack.affine, scan.modality)
+            volume = volume_of(stack, stack.voxels(), scan.modality)
             if digest(volume).values == scan.sha256:
                 yield volume

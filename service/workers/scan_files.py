@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.nifti import read_nifti, read_sidecar
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.features.digests import digest
 from dejascan.models.fingerprint import Preview
@@ -47,11 +47,15 @@ def load_scan(scan: ScanFiles, device: str) -> "LoadedScan":
 
 def load_original(scan: ScanFiles) -> Volume | None:
     """Reads the scan's NIfTI file. Returns None if it is gone, or now holds other voxels."""
+    if not scan.original:
+        return None
     try:
-        volume = scan.original and read_nifti(scan.original, scan.modality)
+        volume = read_nifti(
+            scan.original, scan.modality, read_sidecar(scan.original)[0].SlicePlaces
+        )
     except (UnreadableError, SkippedError):
         return None
-    return volume if volume and digest(volume).values == scan.sha256 else None
+    return volume if digest(volume).values == scan.sha256 else None
 
 
 def _load_preview(scan: ScanFiles) -> Preview:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from dejascan.models.evidence import Evidence
+from dejascan.models.identity import IdentityMethod
 from dejascan.models.types import Matcher
 
 from .scan_files import ScanFiles, load_scan
@@ -20,7 +21,7 @@ def compare(
     return verify(load_scan(a, device), load_scan(b, device), matchers, earlier)
 
 
-def tell_apart(a: ScanFiles, b: ScanFiles, device: str = "cpu") -> Evidence:
+def tell_apart(a: ScanFiles, b: ScanFiles, method: IdentityMethod, device: str = "cpu") -> Evidence:
     from dejascan.models.verify import different_people
 
-    return different_people.tell_apart(load_scan(a, device), load_scan(b, device))
+    return different_people.tell_apart(load_scan(a, device), load_scan(b, device), method)

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from scipy import ndimage
@@ -12,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from dejascan.models.decision import match_of
 from dejascan.models.features.extract import measure
 from dejascan.models.head import translation
+from dejascan.models.head.method import HeadMri
 from dejascan.models.imaging.preview import as_grid, make_preview
 from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import Contrast, Kind, Matcher
@@ -54,13 +56,15 @@ class Pretending(TorchFunctionMode):
 
 def test_measuring_keeps_to_its_device(monkeypatch):
     previews = [make_preview(volume) for volume in (head(1), head(2), blob(1, (44, 44, 30)))]
-    network = copy.deepcopy(translation.shipped_translator(Contrast.T2, "cpu"))
-    for layer in network:
+    network = copy.deepcopy(translation.shipped_translator("cpu"))
+    for layer in network.modules():
         layer._parameters = {n: p.data.as_subclass(OnDevice) for n, p in layer._parameters.items()}
     monkeypatch.setattr(translation, "shipped_translator", lambda *_: network)
     with Pretending():
         found = measure(previews, DEVICE)
-        (translated,) = translation.as_t1([as_grid(previews[0], DEVICE)], Contrast.T2)
+        (translated,) = translation.as_t1(
+            [image := as_grid(previews[0], DEVICE)], [image.tensor(np.eye(4))], Contrast.T2
+        )
         with pytest.raises(RuntimeError, match="mixes devices"):
             translated.values + torch.ones(1)
     assert [bool(each.signatures) for each in found] == [True, True, False]
@@ -70,7 +74,7 @@ def test_verifying_keeps_to_its_device():
     turned = changed(head(1), ndimage.rotate(head(1).voxels, 10, order=1, reshape=False))
     scans = [replace(loaded(v), device=DEVICE) for v in (head(1), turned, head(2))]
     with Pretending():
-        copied, strangers = verify(*scans[:2], list(Matcher)), tell_apart(*scans[::2])
+        copied, strangers = verify(*scans[:2], list(Matcher)), tell_apart(*scans[::2], HeadMri())
     assert type(scans[0].image.values) is OnDevice
     assert match_of(copied, SHIPPED).kind is Kind.COPY
     assert strangers.identity.score < 0.2

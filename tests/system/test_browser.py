@@ -1,11 +1,25 @@
 """The review pages in real Chromium."""
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.models.training.ct_rescans import simulate_rescan
 from demo.series import dicom_series
 from demo.servers import send, wait_for
-from support import PASSWORD, assert_valid_sr, blob, changed, head, manifest, program, run, texts
+from support import (
+    PASSWORD,
+    assert_valid_sr,
+    blob,
+    changed,
+    dejascan,
+    head,
+    manifest,
+    program,
+    run,
+    texts,
+)
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -100,3 +114,25 @@ def test_the_report_s_matrix_leads_to_its_cases(tmp_path, audited, page):
     expect(page.locator("tr[data-kind]:visible")).to_have_count(1)
     page.locator(".matrix a", has_text="'c'").click()
     expect(page.locator("tr[data-kind]:visible")).to_contain_text("b & 'c'")
+
+
+def test_two_cts_are_shown_in_hounsfield_windows(service, page, real_data, tmp_path):
+    chest = read_nifti(real_data / "body" / "tcia_chest" / "R01-001_CT.nii.gz")
+    rescan = simulate_rescan(chest, np.random.default_rng(0), 15).volume
+    service.configure()
+    run(*service.command("user", "add", "rev", "--reviewer", "*"), input=PASSWORD + "\n")
+    listed = manifest(tmp_path / "in", [("d", "A", chest), ("d", "B", rescan)])
+    dejascan("audit", listed, "--workspace", service.workspace)
+    service.start()
+    page.goto(f"{service.url}/cases/1")
+    page.get_by_label("Name").fill("rev")
+    page.get_by_label("Password").fill(PASSWORD)
+    page.keyboard.press("Enter")
+    showing(page, "Same person")
+    expect(page.locator("figcaption")).to_contain_text("Strangers would score as high in")
+    pictures = set()
+    for name in ("Soft tissue", "Bone", "Lung", "Brain"):
+        expect(page.locator("canvas")).to_have_attribute("data-window", name)
+        pictures.add(picture(page))
+        page.keyboard.press("w")
+    assert len(pictures) == 4

@@ -121,7 +121,6 @@ def test_a_released_workspace_opens_whole(
         monkeypatch.setenv("DEJASCAN_STORAGE__DATABASE", request.getfixturevalue(database))
     down, sent = Receiver(), studies()
     service.configure(
-        storage={"keep_nifti_days": 0, "keep_spool_days": 0},
         pacs_main=receiver.by_dimse | {"reports": True},
         pacs_down=down.by_dimse | {"reports": "confirmed"},
     )
@@ -149,6 +148,8 @@ def test_a_released_workspace_opens_whole(
             decide(service, subject, "decisions", answer=answer, note=f"a note on {subject}")
         run(*service.command("forget", "pacs", "X", "--yes"))
         service.stop()
+        expiring = {"keep_nifti_days": 0, "keep_spool_days": 0}
+        service.configure(**service.sections | {"storage": expiring})
         run(*service.command("sweep", "main"), check=False)  # sends what is due, and tidies
         service.start()
         before = seen_by_users(service)

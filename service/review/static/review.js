@@ -40,6 +40,7 @@ async function go(url, remember = true) {
 function show(main, volumes) {
   viewer?.close();
   viewer = volumes?.a ? new Viewer(main.querySelector("canvas"), volumes, mode) : null;
+  if (volumes?.hounsfield) main.querySelector("#window").hidden = false;
   if (volumes?.error) notify(volumes.error.message, true);
   setMode(mode);
   main.dataset.ready = "yes";
@@ -102,6 +103,7 @@ addEventListener("click", ({ target }) => {
   else if (button?.dataset.mode) setMode(Number(button.dataset.mode));
   else if (button?.id === "undo") act(undo);
   else if (button?.id === "sharp") act(sharpen);
+  else if (button?.id === "window") viewer?.nextWindow();
   else if (button?.id === "logout") act(() => post("/logout").then(() => location.assign("/login")));
 });
 

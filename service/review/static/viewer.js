@@ -9,6 +9,8 @@ const PLANES = [
   { axes: [0, 2, 1], letters: "RLSI" },
   { axes: [1, 2, 0], letters: "APSI" },
 ];
+// Name, level and width in Hounsfield units.
+const CT_WINDOWS = [["Soft tissue", 40, 400], ["Bone", 400, 1800], ["Lung", -600, 1500], ["Brain", 40, 80]];
 
 export async function fetchVolumes(url) {
   const reply = await fetch(url);
@@ -19,7 +21,8 @@ export async function fetchVolumes(url) {
 
 export class Viewer {
   constructor(canvas, volumes, mode) {
-    Object.assign(this, { canvas, volumes, mode, focus: [...volumes.focus], tick: 0, panes: [], level: 127.5, span: 255 });
+    Object.assign(this, { canvas, volumes, mode, focus: [...volumes.focus], tick: 0, panes: [], level: 127.5, span: 255, preset: -1 });
+    if (volumes.hounsfield) this.nextWindow();
     this.timer = setInterval(() => { this.tick ^= 1; if (this.mode === FLICKER) this.draw(); }, FLICKER_MS);
     this.observer = new ResizeObserver(() => this.draw());
     this.observer.observe(canvas);
@@ -67,16 +70,28 @@ export class Viewer {
     this.draw();
   }
 
+  nextWindow() {
+    this.preset = (this.preset + 1) % CT_WINDOWS.length;
+    [this.canvas.dataset.window, this.level, this.span] = CT_WINDOWS[this.preset];
+    this.draw();
+  }
+
+  valueOf(tone) {
+    return this.volumes.hounsfield?.[tone] ?? tone;
+  }
+
   adjustWindow({ movementX, movementY }) {
-    this.span = Math.min(Math.max(this.span + movementX, 8), 512);
-    this.level = Math.min(Math.max(this.level + movementY / 2, 0), 255);
+    const [low, high] = [this.valueOf(0), this.valueOf(255)], pace = Math.max(this.span / 255, 1);
+    this.span = Math.min(Math.max(this.span + pace * movementX, 8), 2 * (high - low));
+    this.level = Math.min(Math.max(this.level + (pace * movementY) / 2, low), high);
+    delete this.canvas.dataset.window;
     this.draw();
   }
 
   // Each row is a caption and a function from the two tones, and a square's parity, to a colour.
   rows() {
     const names = ["a", "b"].map((side, n) => this.canvas.dataset[side] + (this.volumes.mirrored === n ? "  (shown mirrored, to match)" : ""));
-    const windowed = Uint8ClampedArray.from({ length: 256 }, (_, tone) => ((tone - this.level) / this.span + 0.5) * 255);
+    const windowed = Uint8ClampedArray.from({ length: 256 }, (_, tone) => ((this.valueOf(tone) - this.level) / this.span + 0.5) * 255);
     const grey = (tone) => windowed[tone] * 0x010101;
     const single = [(a) => grey(a), (a, b) => grey(b)];
     const difference = (a, b) => {
@@ -117,6 +132,11 @@ export class Viewer {
         x += paneWidth + 8;
       }
     });
+    if (volumes.hounsfield) {
+      Object.assign(context, { font: "13px system-ui", fillStyle: "#e4e7eb", textAlign: "right" });
+      const numbers = `level ${Math.round(this.level)}, width ${Math.round(this.span)} HU`;
+      context.fillText(`${canvas.dataset.window ?? "Window"}: ${numbers}`, width - 8, CAPTION / 2);
+    }
     canvas.dataset.focus = this.focus.join();
   }
 

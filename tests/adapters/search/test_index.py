@@ -27,7 +27,7 @@ def with_bits_flipped(code, count):
 
 
 def index_of(entries):
-    (index := Index(Centroids.of(entries, len(entries)), [HeadMri(0.28)])).add(entries)
+    (index := Index(Centroids.of(entries, len(entries), ()), [HeadMri(0.28)])).add(entries)
     return index
 
 
@@ -51,7 +51,7 @@ def test_each_matcher_finds_its_match(count):
 def test_an_index_filled_from_stored_assignments_answers_the_same():
     rng = np.random.default_rng(0)
     entries = [entry(n, rng) for n in range(200)]
-    first, second = (Index(Centroids.of(entries, 200), [HeadMri(0.1)]) for _ in range(2))
+    first, second = (Index(Centroids.of(entries, 200, ()), [HeadMri(0.1)]) for _ in range(2))
     assignments = first.add(entries)
     assert second.add([replace(e, assignments=assignments[e.id]) for e in entries]) == {}
     answers = [index.search(entries[:9], [set()] * 9) for index in (first, second)]

@@ -116,3 +116,13 @@ def test_a_new_version_of_one_part_leaves_the_others_alone():
     assert new.features is not old.features and new.signatures["head"] is old.signatures["head"]
     (new,) = measure([replace(preview, version=99)], "cpu", earlier=[old])
     assert new.features is not old.features and new.signatures["head"] is not old.signatures["head"]
+
+
+@pytest.mark.parametrize("noise", [2, 30])
+def test_a_bottle_of_water_with_faint_ripples_is_no_anatomy(noise):
+    x, y, z = np.indices((128, 128, 30)) - np.array([64, 64, 15])[:, None, None, None]
+    water = 900 * (np.hypot(x, y) < 50) * (1 + x / 900 + 0.015 * np.cos(y / 1.5) * np.cos(x / 2))
+    voxels = np.abs(water + np.random.default_rng(0).normal(0, noise, z.shape))
+    assert not loaded(
+        Volume(np.asfortranarray(voxels, "f4"), np.array([2.0, 2, 4]))
+    ).fingerprint.anatomy

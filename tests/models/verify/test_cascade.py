@@ -169,3 +169,26 @@ def test_what_typical_heads_share_makes_no_match():
     assert match_of(compare_images(a, b, [Matcher.KEYPOINTS], Screening()), SHIPPED)
     assert kind_of(a, b, [Matcher.KEYPOINTS]) is None
     assert kind_of(measured(1), loaded(head(1, 1)), [Matcher.KEYPOINTS]) is Kind.SAME_PERSON
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0)])
+def test_a_copy_with_its_spacing_on_the_wrong_axes_is_found(order):
+    wrong = Volume(np.asfortranarray(BODY.voxels.transpose(order)), np.array([1.5, 1.5, 5]))
+    assert kind_of(loaded(replace(BODY, spacing=wrong.spacing)), loaded(wrong)) is Kind.COPY
+
+
+@pytest.mark.parametrize("name", ["body/ibsi_sts/STS_006_CT", "head/ixi/IXI013_T1w"])
+@pytest.mark.parametrize("step", [2, 3])
+def test_a_copy_rebuilt_from_some_of_its_pictures_is_found(real_data, name, step):
+    volume = read_nifti(real_data / f"{name}.nii.gz")
+    pictures = alterations.window(volume, None).voxels[::-1, ::-1, ::step]
+    bare = loaded(Volume(np.asfortranarray(pictures), np.ones(3)))
+    assert kind_of(loaded(volume), bare, [Matcher.KEYPOINTS]) is Kind.COPY
+
+
+@pytest.mark.parametrize("number", ["004", "008", "013"])
+@pytest.mark.parametrize("share", [0.1, 0.2])
+def test_body_mr_with_added_noise_is_a_copy(real_data, number, share):
+    volume = read_nifti(real_data / "body" / "ibsi_sts" / f"STS_{number}_MR_T1.nii.gz")
+    noise = np.random.default_rng(0).normal(0, share * volume.voxels.std(), volume.voxels.shape)
+    assert kind_of(loaded(volume), loaded(changed(volume, volume.voxels + noise))) is Kind.COPY

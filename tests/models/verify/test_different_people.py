@@ -4,6 +4,7 @@ from scipy import ndimage
 
 from benchmarks import alterations
 from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.models.head.method import HeadMri
 from dejascan.models.verify.different_people import tell_apart
 from support import changed, head, is_mixed, loaded, measured
 
@@ -44,4 +45,4 @@ def test_a_blurred_or_noisy_brain_is_no_second_person(real_data, sigma, noise):
 def test_two_people_are_never_shown_mirrored():
     mirror = changed(head(2), head(2).voxels[::-1])  # one of the two is more alike when mirrored
     for other in (head(2), mirror):
-        assert np.linalg.det(tell_apart(loaded(head(1)), loaded(other)).transform) > 0
+        assert np.linalg.det(tell_apart(loaded(head(1)), loaded(other), HeadMri()).transform) > 0

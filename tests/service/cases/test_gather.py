@@ -55,12 +55,14 @@ def test_one_phantom_under_300_ids_is_one_case_and_no_group(tmp_path, audited):
     )
 
 
-def test_a_lifelike_phantom_costs_linear_time_and_is_no_person(tmp_path, audited, registered):
+def test_one_person_under_many_ids_costs_linear_time_and_stays_a_person(
+    tmp_path, audited, registered
+):
     out = audited(manifest(tmp_path / "a", [("qa", str(n), rescan(BODY, n)) for n in range(3)]))
     assert {row["kind"] for row in table(out, "cases")} == {"same_person"}
     count = 3 * CROWD
     audited(manifest(tmp_path / "b", [("qa", str(n), rescan(BODY, n)) for n in range(3, count)]))
-    assert {(row["kind"], row["person"]) for row in table(out, "cases")} == {("same_object", "no")}
+    assert {(row["kind"], row["person"]) for row in table(out, "cases")} == {("same_person", "yes")}
     assert len({row["case"] for row in table(out, "cases")}) == 1
     assert len(table(out, "cases")) == count
     assert len(registered) < 4 * count

@@ -3,10 +3,12 @@
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import Answer
+from dejascan.service.check import decide as deciding
 from dejascan.service.config import method
 from demo.series import dicom_series, save_series
 from support import BODY, changed, configured, decide, flagged, head, manifest, receive, table, turn
@@ -88,3 +90,18 @@ def test_other_voxels_under_the_same_scan_reopen_the_case(tmp_path, workspace, a
     decide(workspace, 1, Answer.NO)
     out = audited(manifest(tmp_path, [("d", "A", BODY), ("d", "B", BODY)]))
     assert cases(out) == [("1", "exact", "open")]
+
+
+@pytest.mark.parametrize("answered", [False, True])
+def test_a_growing_archive_raises_the_bar_but_keeps_a_decided_case(
+    tmp_path, workspace, audited, monkeypatch, answered
+):
+    rescan = changed(BODY, BODY.voxels + np.random.default_rng(0).normal(0, 60, BODY.voxels.shape))
+    no_copies = replace(SHIPPED, min_noise_correlation=2, min_diluted_correlation=2)
+    monkeypatch.setattr(method, "SHIPPED", replace(no_copies, sure_correlation=2))
+    out = audited(listed := manifest(tmp_path, [("d", "A", BODY), ("d", "B", rescan)]))
+    assert cases(out) == [("1", "same_person", "open")]
+    if answered:
+        decide(workspace, 1, Answer.YES)
+    monkeypatch.setattr(deciding, "SHIPPED", replace(SHIPPED, scans=10**15))
+    assert flagged(audited(listed)) == [("same_person", "A", "B")] * answered

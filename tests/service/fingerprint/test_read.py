@@ -3,9 +3,11 @@ import shutil
 
 import nibabel as nib
 import numpy as np
+import pytest
+from scipy.interpolate import interp1d
 
 from demo.series import dicom_series, save_series
-from support import blob, by_name, flagged, manifest, program, run, save, table
+from support import blob, by_name, changed, flagged, manifest, program, run, save, table
 
 
 def test_a_second_run_reads_only_what_changed(tmp_path, audited, reads):
@@ -75,3 +77,14 @@ def test_every_vendor_case_is_linked_to_its_nifti_from_dcm2niix(real_data, tmp_p
     linked = {a for kind, a, b in flagged(out) if a == b and kind in ("exact", "copy")}
     assert linked == converted - {"ct_localizer"}
     assert len(linked) >= 14
+
+
+@pytest.mark.parametrize("fine_slices", [14, 30])
+def test_a_series_with_two_slice_steps_matches_its_resampled_copy(tmp_path, audited, fine_slices):
+    whole = blob(3, (50, 50, 64))
+    kept = [*range(fine_slices), *range(fine_slices, 64, 2)]
+    instances = dicom_series(whole, "A")
+    save_series([instances[n] for n in kept], tmp_path / "data" / "series")
+    resampled = interp1d(kept, whole.voxels[:, :, kept])(range(63))
+    save(changed(whole, resampled), tmp_path / "data" / "sub-B.nii")
+    assert flagged(audited(tmp_path / "data")) == [("copy", "A", "sub-B")]

@@ -122,3 +122,12 @@ def test_a_test_pattern_is_reported_under_a_few_ids_but_not_under_many(node, rec
     for patient in range(records):
         node.receive(str(patient), changed(blob(1), blob(1).voxels > 500))
     assert len(node.turn()) == reports
+
+
+def test_anatomy_under_very_many_ids_waits_for_review(node):
+    node.configure(main={"reports": True})
+    for number in range(21):
+        node.receive(str(number), blob(1, (44, 44, 30)))
+    assert node.words() == []
+    node.answer(Answer.YES)
+    assert {word for _, word in node.words()} == {"Confirmed"}

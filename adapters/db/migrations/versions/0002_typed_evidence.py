@@ -66,11 +66,12 @@ def _signatures() -> None:
         _reference("fingerprint_id", "fingerprints"),
         sa.Column("method", sa.String(), primary_key=True),
         _required("quality", sa.Double()),
+        _required("well_measured", sa.Boolean()),
         _required("embedding", sa.LargeBinary()),
         sa.Column("indexed", sa.LargeBinary()),
     )
     op.execute(
-        "INSERT INTO signatures SELECT id, 'head', head_fit, embedding, encoded"
+        "INSERT INTO signatures SELECT id, 'head', head_fit, well_measured, embedding, encoded"
         " FROM vectors JOIN fingerprints USING (id) WHERE embedding IS NOT NULL"
     )
     for table in ("cells", "division", "vectors"):

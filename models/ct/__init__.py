@@ -1,0 +1,1 @@
+"""The identity method for CT."""

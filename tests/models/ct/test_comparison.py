@@ -1,0 +1,71 @@
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.models.training.ct_rescans import simulate_rescan, windowed
+from dejascan.models.types import Kind
+from support import is_mixed, kind_of, loaded
+
+HEADS = ("openkbp/kbp_pt_39", "openkbp/kbp_pt_94")
+CHEST = "tcia_chest/R01-001"
+
+
+@pytest.fixture
+def ct(real_data):
+    return cache(lambda name: read_nifti(real_data / "body" / f"{name}_CT.nii.gz"))
+
+
+def later(volume, bend_mm=12):
+    return simulate_rescan(volume, np.random.default_rng(1), bend_mm).volume
+
+
+def without_noise(volume):
+    """A simulated rescan holds the first scan's noise, which would make it a copy."""
+    return replace(loaded(volume), load_original=lambda: None)
+
+
+@pytest.mark.parametrize("name", [HEADS[1], CHEST])
+def test_a_bent_body_is_one_person(ct, name):
+    first, second = loaded(ct(name)), without_noise(later(ct(name)))
+    assert kind_of(first, second) is Kind.SAME_PERSON
+    assert not is_mixed(first, second)
+
+
+def test_a_windowed_rescan_is_found_but_never_shows_a_second_person(ct):
+    own, other = (windowed(later(ct(name)), np.random.default_rng(0)) for name in HEADS)
+    assert kind_of(loaded(ct(HEADS[0])), without_noise(own)) is Kind.SAME_PERSON
+    assert not is_mixed(loaded(ct(HEADS[0])), loaded(other))
+
+
+def test_strangers_are_told_apart(ct):
+    first, second = (loaded(ct(name)) for name in HEADS)
+    assert kind_of(first, second) is None
+    assert is_mixed(first, second)
+
+
+def test_regions_that_do_not_overlap_are_not_two_people(ct):
+    chest = ct(CHEST)
+    halves = np.array_split(chest.voxels, 2, axis=2)
+    lower, upper = (loaded(replace(chest, voxels=np.asfortranarray(v))) for v in halves)
+    assert not is_mixed(lower, upper)
+    assert not is_mixed(upper, loaded(ct(HEADS[0])))
+
+
+def test_one_table_and_holder_under_two_strangers_make_no_match(ct):
+    def on_the_table(volume):
+        voxels = np.pad(volume.voxels, ((0, 0), (16, 0), (0, 0)), constant_values=-1000)
+        x, y, z = np.indices(voxels.shape) * volume.spacing[:, None, None, None]
+        depth = y - 0.002 * (x - x.mean()) ** 2
+        knots = np.random.default_rng(0).uniform(200, 1200, (97, 97))
+        ribs = knots[(x // 12).astype(int) % 97, (z // 12).astype(int) % 97]
+        table = (depth > 5) & (depth < 30) & (voxels < -500)
+        return loaded(
+            replace(volume, voxels=np.asfortranarray(np.where(table, ribs, voxels), "f4"))
+        )
+
+    first, second = (on_the_table(ct(name)) for name in HEADS)
+    assert "ct" in first.fingerprint.signatures
+    assert kind_of(first, second) is None
