@@ -8,6 +8,8 @@ from .errors import UnreadableError
 MAX_VOXELS = 1_000_000_000  # an hour of high-resolution fMRI, and 4 GB in memory
 MAX_SIDE = 32_767  # what NIfTI-1 can hold
 MAX_OBJECT_BYTES = 4 << 30  # the longest value that DICOM can encode
+MAX_UPLOAD_BYTES = 32 << 30  # once it is unpacked
+MAX_UPLOAD_FILES = 200_000
 MAX_TABLE_BYTES = 1 << 30
 MAX_SIDECAR_BYTES = 64 << 20
 

@@ -11,6 +11,7 @@ NAMES = (
     "gpu",
     "codes",
     "archive",
+    "visits",
     "routes",
     "clinical",
     "encoders",

@@ -52,13 +52,19 @@ def main(scratch: Path) -> None:
         measure(scratch, count)
 
 
-def prepare(scratch: Path) -> None:
-    """Audits the planted matches alone, and the heads that strangers are modelled on."""
+def audit_models(scratch: Path) -> Workspace:
+    """Audits the heads that strangers are modelled on."""
     (scratch / "models").mkdir()
     for number, row in enumerate(real_volumes("train")):
         if row["use"] == "t1":
             shutil.copy(row["path"], scratch / "models" / f"{number}.nii.gz")
     run(*DEJASCAN, "audit", scratch / "models", "-w", scratch / "modelled")
+    return Workspace(scratch / "modelled")
+
+
+def prepare(scratch: Path) -> None:
+    """Audits the models, and the planted matches alone."""
+    audit_models(scratch)
     rows = [row for row in real_volumes("test") if row["use"] != "republished"]
     (scratch / "planted").mkdir()
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:

@@ -60,6 +60,7 @@ def bent(mm: float, volume: Volume, rng: Rng) -> Volume:
 
 CT_FAULTS: dict[str, Alteration] = {
     "bent by 8 mm": partial(bent, 8),
+    "bent by 12 mm": partial(bent, 12),
     "bent by 20 mm": partial(bent, 20),
     "bent by 8 mm, windowed": in_turn(partial(bent, 8), windowed),
 }
@@ -76,7 +77,7 @@ def _head_pairs(rows: list[dict[str, str]]) -> Iterator[tuple[str, str]]:
     """Each person's first T1 and last other scan, taking turns through the collections."""
     people: dict[str, list[dict[str, str]]] = {}
     for row in sorted(rows, key=lambda row: row["contrast"] != "T1w"):
-        if row["use"] == "rescan":
+        if row["use"] in ("t1", "rescan"):
             people.setdefault(row["person"], []).append(row)
     collections: dict[Path, list[tuple[str, str]]] = {}
     for first, *others in people.values():

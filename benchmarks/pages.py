@@ -36,7 +36,15 @@ def main(scratch: Path) -> None:
         )
         page = browser.new_page(base_url=service.url)
         page.request.post("/login", form={"name": "bench", "password": "benchmarking"})
-        paths = ("/cases", "/cases?dataset=set7", "/overlaps", "/groups", "/status", "/api/cases")
+        paths = (
+            "/cases",
+            "/cases?dataset=set7",
+            "/overlaps",
+            "/groups",
+            "/visits",
+            "/status",
+            "/api/cases",
+        )
         rows = [(f"`{path}`", seconds(partial(page.goto, path), 3)) for path in paths]
         page.goto("/cases?kind=same_person")
         page.click("#start")

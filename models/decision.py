@@ -58,10 +58,10 @@ def decide(evidence: Evidence, thresholds: Thresholds, *, same_record: bool) -> 
         return Verdict(Kind.MIXED_RECORD, round(1 - max(identity.score, 0), 3), Basis.IDENTITY)
     if uids and uids.other_pixels and kind is not Kind.EXACT:
         return replace(match, kind=Kind.UID_CLASH) if match else _by_uids(Kind.UID_CLASH)
-    if same_record:
-        return match if kind is Kind.EXACT else None
     if uids and uids.same_pixels and kind not in (Kind.EXACT, Kind.COPY):
         return _by_uids(Kind.COPY)
+    if same_record:
+        return match if kind in (Kind.EXACT, Kind.COPY) else None
     if not match:
         return _by_uids(Kind.UID_CLASH) if uids else None
     return None if kind is Kind.SAME_PERSON and match.score < thresholds.min_score else match

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-VERIFIER_VERSION = 2
+VERIFIER_VERSION = 3
 
 
 @dataclass(frozen=True)

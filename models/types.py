@@ -15,6 +15,43 @@ class Kind(StrEnum):
     MIXED_RECORD = "mixed_record"
 
 
+class Topic(StrEnum):
+    """What a case asks. Most often that is the kind of its strongest pair."""
+
+    EXACT = "exact"
+    COPY = "copy"
+    UID_CLASH = "uid_clash"
+    SAME_PERSON = "same_person"
+    SAME_OBJECT = "same_object"
+    MIXED_RECORD = "mixed_record"
+    MISFILED_VISIT = "misfiled_visit"  # a mixed record whose stray visit is known
+    REPEATED_VISIT = "repeated_visit"  # one acquisition under two visits of a record
+    CORRECTED_ID = "corrected_id"  # the same instances, sent again under another PatientID
+
+
+# A Yes to one of these says that the case's records are one person.
+JOINING = (Topic.EXACT, Topic.COPY, Topic.SAME_PERSON, Topic.SAME_OBJECT)
+
+
+class IdentityStatus(StrEnum):
+    """What the rest of its record says of a scan or a visit, most telling first."""
+
+    MISMATCH = "mismatch"
+    VERIFIED = "verified"
+    CANNOT_TELL = "cannot_tell"
+    NO_REFERENCE = "no_reference"
+
+
+class Task(StrEnum):
+    """What a confirmed case asks of the PACS's admin."""
+
+    MOVE_STUDY = "move_study"
+    FIND_STRAY = "find_stray"
+    MERGE_IDS = "merge_ids"
+    REMOVE_COPY = "remove_copy"
+    RENEW_UIDS = "renew_uids"
+
+
 class Level(StrEnum):
     WITHIN_SESSION = "within_session"
     WITHIN_SUBJECT = "within_subject"
@@ -100,6 +137,21 @@ class Matcher(StrEnum):
 class Record:
     dataset: str
     subject: str
+
+
+@dataclass(frozen=True)
+class Filing:
+    """What a series' header and route say of whose it is. The settings make a record of it."""
+
+    patient_id: str
+    study_uid: str = ""
+    issuer: str = ""
+    ae_title: str = ""
+    institution: str = ""
+    trial_site: str = ""
+    trial_subject: str = ""
+    trial_visit: str = ""
+    dataset: str = ""  # where it lay, if its AE title and institution were not kept
 
 
 class Units(StrEnum):

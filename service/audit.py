@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from dejascan.adapters.db.values import RunCommand, SweepOutcome
+from sqlalchemy import select
+
+from dejascan.adapters.db.schema import ScanRow, SourceRow
+from dejascan.adapters.db.values import JobState, RunCommand, SweepOutcome
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import durable
 from dejascan.adapters.formats.folders import Patterns
@@ -26,8 +29,17 @@ def audit(
 ) -> Summary:
     with closing(Pipeline(workspace, progress)) as pipeline:
         queue_paths(workspace, pipeline, paths, patterns, progress)
+        with workspace.db() as db:
+            missing = select(ScanRow.id, SourceRow.label).join(ScanRow.source)
+            missing = missing.where(
+                SourceRow.job_state == JobState.GONE, ScanRow.sha256.is_not(None)
+            )
+            labels = dict(db.execute(missing).all())
         pipeline.run_once()
-    return write_reports(workspace)
+    summary = write_reports(workspace)
+    with workspace.db() as db:  # those that had only moved are still there
+        summary.removed.extend(label for n, label in labels.items() if not db.get(ScanRow, n))
+    return summary
 
 
 def queue_folder(
@@ -35,7 +47,11 @@ def queue_folder(
 ) -> None:
     check_audit_paths([folder.path])
     queue_paths(
-        workspace, pipeline, [folder.path], Patterns(folder.include, folder.exclude), progress
+        workspace,
+        pipeline,
+        [folder.path],
+        Patterns(folder.include, folder.exclude, folder.pattern),
+        progress,
     )
 
 
@@ -50,7 +66,13 @@ def queue_paths(
     discovery = Discovery(workspace, pipeline.compute.workers, patterns, progress)
     register_audit(workspace, {origin: discovery.sources(Path(origin)) for origin in origins})
     run = workspace.record_run(
-        RunCommand("audit", tuple(origins), tuple(patterns.include), tuple(patterns.exclude))
+        RunCommand(
+            "audit",
+            tuple(origins),
+            tuple(patterns.include),
+            tuple(patterns.exclude),
+            patterns.layout,
+        )
     )
     saved = {
         "started": f"{run.started:%Y-%m-%dT%H:%M:%SZ}",

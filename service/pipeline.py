@@ -7,6 +7,7 @@ its work from the database and commits as it goes, so after a crash the same cal
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,11 +16,12 @@ from filelock import Timeout
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import ScanRow, SourceRow
-from dejascan.adapters.db.values import JobState
+from dejascan.adapters.db.schema import ScanRow, SourceRow, UploadRow
+from dejascan.adapters.db.values import JobState, UploadState
 from dejascan.adapters.search.index import use_threads
 from dejascan.models.types import Format
 
+from .admin.announce import announce, queue_verdict
 from .admin.retention import tidy
 from .cases.gather import gather_cases
 from .check.index import LiveIndex
@@ -27,16 +29,21 @@ from .check.run import check_scans
 from .fingerprint.measure import Measuring
 from .fingerprint.read import WAITING_SOURCES, read_sources, remove_gone
 from .fingerprint.upgrade import upgrade_fingerprints
+from .intake.refile import follow_folders, follow_settings
+from .intake.uploads import screen_uploads, uploads_lock
 from .sr.plan import plan_reports
 from .sr.send import deliver
 from .store.cases import are_stale
 from .store.scans import PENDING
 from .store.sources import register_received
+from .store.uploads import UPLOAD_STATES, UPLOADS, UploadEvent, uploads_in
+from .workers.measure import load_methods
 from .workers.pool import Compute
 from .workers.progress import Progress, silently
 from .workspace import Workspace
 
 POLL_SECONDS = 0.25
+UPLOAD_POLL_SECONDS = 0.1  # as somebody waits
 SOURCES_A_TURN = 16  # for each worker; then a running service lets its other steps have a turn
 
 
@@ -46,7 +53,7 @@ class Step:
     run: Callable[[], bool | None]  # true if it may have left work for another call
     every_seconds: float  # in a running service
     reports: bool = False  # it concerns SRs, which an audit leaves alone
-    waits_on_pacs: bool = False  # so a running service gives it a thread of its own
+    waits_on_network: bool = False  # so a running service gives it a thread of its own
 
 
 class Pipeline:
@@ -68,10 +75,16 @@ class Pipeline:
         """Lists the steps in order. With `in_turns`, fingerprinting takes a few sources a call."""
         settings = self._workspace.settings
         turn = SOURCES_A_TURN * self.compute.worker_count if in_turns else None
+        announcing = Step(
+            "announcing", partial(announce, self._workspace), 1, waits_on_network=True
+        )
         return [
             Step("receiving", self.receive, POLL_SECONDS),
-            Step("fingerprinting", partial(self.fingerprint, turn), POLL_SECONDS),
+            Step("fingerprinting", partial(self.fingerprint, turn), UPLOAD_POLL_SECONDS),
             Step("checking", self.check, settings.check.every_seconds),
+            Step("gathering cases", self.gather, 1),
+            Step("judging uploads", self.judge, UPLOAD_POLL_SECONDS),
+            *([announcing] if settings.webhook.url else []),
             Step("planning reports", self.plan, POLL_SECONDS, reports=True),
             *(
                 Step(
@@ -79,13 +92,23 @@ class Pipeline:
                     partial(self.deliver, name),
                     2 * POLL_SECONDS,
                     reports=True,
-                    waits_on_pacs=True,
+                    waits_on_network=True,
                 )
                 for name, pacs in settings.pacs.items()
                 if pacs.reports
             ),
             Step("tidying", self.tidy, 3600),
         ]
+
+    def warm_up(self) -> None:
+        """Loads the index and the workers' libraries, so that the first upload need not wait."""
+        with self._workspace.step(), self._workspace.db() as db:
+            loading = [
+                self.compute.workers.submit(load_methods) for _ in range(self.compute.worker_count)
+            ]
+            if not db.scalar(select(ScanRow.id).where(PENDING).limit(1)):  # else checking will
+                self._index.updated(db, (), self._progress)
+            wait(loading)
 
     def receive(self) -> None:
         """Makes a source of each series that has gone quiet in the spool."""
@@ -99,16 +122,31 @@ class Pipeline:
         """Converts, digests and measures sources. Returns whether anything changed."""
         workspace, compute = self._workspace, self.compute
         with workspace.step(), workspace.db() as db:
+            follow_settings(workspace, db)
+            if not (_has_unread(db) or uploads_in(db, UploadState.WAITING)):
+                return False
             removed = remove_gone(db, SourceRow.format == Format.RECEIVED)
-            if sources := db.scalars(WAITING_SOURCES.limit(limit)).all():
+            uploaded = SourceRow.origin.in_([u.key for u in uploads_in(db, UploadState.WAITING)])
+            sources = db.scalars(WAITING_SOURCES.where(uploaded)).all()  # first, and all at once
+            if sources := sources or db.scalars(WAITING_SOURCES.limit(limit)).all():
                 compute.look_for_device()
             measuring = Measuring(workspace, db, compute, self._progress)
             for preview in read_sources(workspace, db, sources, compute.workers, self._progress):
                 measuring.add(preview)
             measuring.finish()
-            # Audited files go last, as a source that waits may be the same file, moved.
-            removed |= not db.scalar(WAITING_SOURCES.limit(1)) and remove_gone(db)
             db.commit()
+            with uploads_lock(workspace):
+                screen_uploads(db)
+                dropped = remove_gone(db, SourceRow.origin.startswith(f"{UPLOADS}/"))
+                db.commit()
+            # Audited files go last, as a source that waits may be the same file, moved.
+            if not db.scalar(WAITING_SOURCES.limit(1)):
+                if sources:
+                    follow_folders(db)
+                removed |= remove_gone(db)
+            db.commit()
+            if dropped:
+                tidy(workspace)
         return bool(sources) or removed
 
     def check(self) -> None:
@@ -121,6 +159,25 @@ class Pipeline:
             use_threads(compute.worker_count)
             check_scans(workspace, self._index, compute.workers, self._progress)
             gather_cases(workspace)
+
+    def gather(self) -> None:
+        """Follows a decision or a link that has changed which pairs belong together."""
+        with self._workspace.step():
+            gather_cases(self._workspace)
+
+    def judge(self) -> None:
+        """Checks the uploads that were accepted, without waiting for the next scheduled check."""
+        with self._workspace.db() as db:
+            accepted = [upload.id for upload in uploads_in(db, UploadState.ACCEPTED)]
+        if not accepted:
+            return
+        self.check()
+        with self._workspace.db() as db:
+            if db.scalar(select(ScanRow.id).where(PENDING).limit(1)):
+                return
+            for number in UPLOAD_STATES.fire(db, UploadEvent.JUDGED, UploadRow.id.in_(accepted)):
+                queue_verdict(self._workspace, db, db.get_one(UploadRow, number))
+            db.commit()
 
     def plan(self) -> None:
         """Puts the SRs that cases and decisions call for into the outbox."""
@@ -153,8 +210,12 @@ class Pipeline:
         self.compute.close()
 
 
+def _has_unread(db: Session) -> bool:
+    unread = select(SourceRow.id).where(SourceRow.job_state.in_((JobState.WAITING, JobState.GONE)))
+    return bool(db.scalar(unread.limit(1)))
+
+
 def is_settled(db: Session) -> bool:
     """Whether every source is read, every scan checked, and every pair gathered."""
-    unread = select(SourceRow.id).where(SourceRow.job_state.in_((JobState.WAITING, JobState.GONE)))
     unchecked = select(ScanRow.id).where(PENDING)
-    return not (db.scalar(unread.limit(1)) or db.scalar(unchecked.limit(1)) or are_stale(db))
+    return not (_has_unread(db) or db.scalar(unchecked.limit(1)) or are_stale(db))

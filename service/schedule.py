@@ -33,11 +33,15 @@ class Schedule:
             "next_run_time": datetime.now(),
         }
         self._scheduler.add_job(
-            self._guarded, IntervalTrigger(seconds=seconds), (name, job, True), **options
+            self._guarded, IntervalTrigger(seconds=seconds), (name, job), **options
         )
 
+    def once(self, name: str, job: Callable[[], object]) -> None:
+        """In the pipeline's thread, after the first turn of the jobs that were added before."""
+        self._scheduler.add_job(self._guarded, args=(name, job), executor="pipeline")
+
     def at(self, name: str, cron: str, job: Callable[[], object]) -> None:
-        self._scheduler.add_job(self._guarded, cron_trigger(cron), (name, job, False))
+        self._scheduler.add_job(self._guarded, cron_trigger(cron), (name, job))
 
     def run(self, abandon: Callable[[], None]) -> None:
         self._scheduler.start()
@@ -48,7 +52,7 @@ class Schedule:
     def problems(self) -> list[str]:
         return [f"{name} fails" for name in list(self._failing)]
 
-    def _guarded(self, name: str, job: Callable[[], object], vital: bool) -> None:
+    def _guarded(self, name: str, job: Callable[[], object]) -> None:
         try:
             if not self._stop.is_set():
                 job()
@@ -56,5 +60,4 @@ class Schedule:
         except Exception as error:
             if not self._stop.is_set() and self._failing.get(name) != type(error).__name__:
                 log.exception("%s failed, and will be tried again", name.capitalize())
-            if vital:
-                self._failing[name] = type(error).__name__
+            self._failing[name] = type(error).__name__

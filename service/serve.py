@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 from dejascan.adapters.errors import UserError
 
 from .admin.notify import send_digest
+from .admin.status import note_problems
 from .audit import queue_folder
 from .config.clients import connect
 from .intake.receive import Intake, ListenerProcess
@@ -39,7 +40,9 @@ def serve(workspace: Workspace) -> None:
         listener = running.enter_context(closing(ListenerProcess(intake)))
         pipeline = running.enter_context(closing(Pipeline(workspace, stop=stop)))
         schedule = Schedule(stop)
-        running.callback(start_web(workspace, lambda: listener.problems() + schedule.problems()))
+        problems = partial(_problems, listener, schedule)
+        note_problems(workspace, [])
+        running.callback(start_web(workspace, problems))
         dicom, web = workspace.settings.dicom, workspace.settings.web
         log.info("Receiving as %s on %s:%d", dicom.ae_title, dicom.bind, dicom.port)
         log.info("Review at %s", web.base)
@@ -50,6 +53,10 @@ def serve(workspace: Workspace) -> None:
                 _add_jobs(schedule, workspace, pipeline, listener, stop)
                 schedule.run(abandon=pipeline.close)
     log.info("Stopped")
+
+
+def _problems(listener: ListenerProcess, schedule: Schedule) -> list[str]:
+    return listener.problems() + schedule.problems()
 
 
 def _add_jobs(
@@ -66,8 +73,14 @@ def _add_jobs(
             log.info("Swept %s", line)
 
     for step in pipeline.steps(in_turns=True):
-        schedule.every(step.name, step.every_seconds, step.run, in_pipeline=not step.waits_on_pacs)
+        schedule.every(
+            step.name, step.every_seconds, step.run, in_pipeline=not step.waits_on_network
+        )
+    schedule.once("warming up", pipeline.warm_up)
     schedule.every("listening", 2, listener.revive)
+    schedule.every(
+        "noting problems", 1, lambda: note_problems(workspace, _problems(listener, schedule))
+    )
     for name, pacs in settings.pacs.items():
         if pacs.sweep:
             schedule.at(f"sweeping {name}", pacs.sweep, partial(sweep, name))

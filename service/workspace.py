@@ -42,7 +42,7 @@ class Workspace:
         try:
             if not (marker.exists() or (self.folder / DATABASE_NAME).exists()):
                 if not create:
-                    raise UserError(f"{folder} is not a workspace. `audit` and `serve` make one.")
+                    raise UserError(f"{folder} is not a workspace. `dejascan init` makes one.")
                 self.folder.mkdir(parents=True, exist_ok=True)
                 if all(path.suffix == ".toml" for path in self.folder.iterdir()):
                     self.folder.chmod(0o700)  # in a folder with other things, each file is private

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from dejascan.adapters.formats.folders import Patterns
 from dejascan.service.audit import audit
@@ -21,7 +22,7 @@ from dejascan.service.workers.read import read_nifti_source
 from dejascan.service.workers.verify import compare
 from dejascan.service.workspace import Workspace
 from demo.servers import Dejascan, Orthanc, Receiver, free_port, orthanc_program
-from support import ROOT, lacking, run
+from support import ROOT, lacking, program, run
 
 RELEASED = "73804a4"  # version 0.1.0
 
@@ -153,3 +154,42 @@ def released(tmp_path_factory):
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
         tar.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture
+def new_page():
+    """Opens pages in Chromium, each with cookies of its own. A script error fails the test."""
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    errors = []
+
+    def open_page(**options):
+        page = browser.new_page(
+            viewport={"width": 1366, "height": 768}, ignore_https_errors=True, **options
+        )
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: errors.append(dialog.message))
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium", "chromium"), args=quiet
+        )
+        yield open_page
+        browser.close()
+    assert errors == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
+
+
+@pytest.fixture
+def tls_files(tmp_path):
+    """A key, and a certificate for the loopback address that is its own authority."""
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = (
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
+    )
+    run(program("openssl", "openssl"), *request.split(), "-keyout", key, "-out", certificate)
+    return key, certificate

@@ -28,6 +28,7 @@ from dejascan.models.types import Matcher
 from dejascan.models.verify.cascade import shared_methods, verify
 from dejascan.models.verify.different_people import tell_apart
 from dejascan.models.volume import Volume
+from dejascan.service.api import Archive
 from dejascan.service.cases import decisions
 from dejascan.service.intake.receive import Intake
 from dejascan.service.pipeline import Pipeline
@@ -92,11 +93,11 @@ def save(volume, path):
 
 
 def manifest(folder, rows):
-    """From (dataset, subject, volume) rows."""
-    lines = ["path,dataset,subject"]
-    for number, (dataset, subject, volume) in enumerate(rows):
+    """From (dataset, subject, volume) rows, which may end in a session."""
+    lines = ["path,dataset,subject,session"]
+    for number, (dataset, subject, volume, *session) in enumerate(rows):
         save(volume, folder / f"{number}.nii")
-        lines.append(f"{number}.nii,{dataset},{subject}")
+        lines.append(f"{number}.nii,{dataset},{subject},{''.join(session)}")
     (folder / "manifest.csv").write_text("\n".join(lines) + "\n")
     return folder / "manifest.csv"
 
@@ -174,3 +175,23 @@ def turn(here):
         pipeline.run_once()
     write_reports(here)
     return table(here.folder, "scans")
+
+
+def rescan(volume, visit):
+    """The same smooth anatomy under new noise."""
+    noise = np.random.default_rng(visit).normal(0, 25, volume.voxels.shape)
+    return changed(volume, volume.voxels + noise)
+
+
+def live_cases(out):
+    """Each case's topic, status and subjects, in order of number."""
+    cases = {}
+    for row in table(out, "cases"):
+        cases.setdefault(row["case"], (row["topic"], row["status"], []))[2].append(row["subject"])
+    return [(topic, status, "".join(subjects)) for topic, status, subjects in cases.values()]
+
+
+def groups(workspace):
+    return [
+        ([r.subject for r in g.records], g.conflicts) for g in Archive(workspace.folder).groups()
+    ]

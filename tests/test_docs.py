@@ -12,7 +12,7 @@ from pydicom.pixels import get_decoder
 from dejascan.adapters.dicom import sr
 from dejascan.adapters.network import dimse_client, scp
 from dejascan.service.config.file import help_of, load_settings, sections
-from dejascan.service.web import json_api
+from dejascan.service.web import json_api, visits_api
 from demo.servers import free_port
 from support import ROOT, blob, run, save
 
@@ -86,7 +86,11 @@ def test_the_conformance_statement():
 
 
 def test_the_json_api_is_documented():
-    calls = {f"`{min(route.methods)} {route.path}`" for route in json_api.router.routes}
+    calls = {
+        f"`{min(route.methods)} {route.path}`"
+        for part in (json_api, visits_api)
+        for route in part.router.routes
+    }
     assert calls == {row[0] for row in rows(page("api")) if "/api/" in row[0]}
 
 
@@ -104,7 +108,10 @@ def test_the_commands_run(tmp_path, request, manual):
     settings = {"DEJASCAN_DICOM__PORT": str(free_port()), "DEJASCAN_WEB__PORT": str(free_port())}
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = "".join(
-        block for name in ("deployment", "reports", "review") for block in blocks(name, "sh", root)
+        block
+        for name in ("deployment", "reports", "review", "visits")
+        if (root / "docs" / f"{name}.md").exists()
+        for block in blocks(name, "sh", root)
     )
     assert (
         "Leaks: 0"

@@ -15,6 +15,7 @@ from dejascan.models.evidence import Evidence
 from dejascan.models.types import (
     Answer,
     CaseStatus,
+    Filing,
     Finding,
     Format,
     Kind,
@@ -24,6 +25,8 @@ from dejascan.models.types import (
     Role,
     ScanAttributes,
     Status,
+    Task,
+    Topic,
 )
 
 from .columns import CaseKeyText, Json, Text
@@ -34,15 +37,18 @@ from .values import (
     OutboxState,
     ReportContent,
     RunCommand,
+    Stray,
+    Study,
     SweepOutcome,
+    UploadState,
 )
 
 # By file name: the fields of its `dicom.header.Header`, or why it has none.
 FolderHeaders = dict[str, tuple[str, ...] | Problem]
 UidMap = list[tuple[str, int]]  # each slice's SOP Instance UID and frame
 _TYPED = (
-    Coverage, Evidence, FolderHeaders, Problem, ReportContent, RunCommand, ScanAttributes,
-    SweepOutcome, UidMap, dict[str, Role], tuple[Matcher, ...],
+    Coverage, Evidence, Filing, FolderHeaders, Problem, ReportContent, RunCommand, ScanAttributes,
+    Stray, Study, SweepOutcome, UidMap, dict[str, Role], tuple[Matcher, ...],
 )  # fmt: skip
 _PLAIN = (dict[str, Any], dict[str, int], dict[str, str], list[str])
 
@@ -98,6 +104,7 @@ class RecordRow(Row):
     id: Mapped[int] = mapped_column(primary_key=True)
     dataset: Mapped[str]
     subject: Mapped[str]
+    issuer: Mapped[str] = mapped_column(default="")  # the first that its PatientID came with
 
     @property
     def record(self) -> Record:
@@ -119,7 +126,7 @@ class SourceRow(Row):
     __tablename__ = "sources"
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(unique=True)
-    origin: Mapped[str] = mapped_column(index=True)  # the audited path, or the PACS if known
+    origin: Mapped[str] = mapped_column(index=True)  # the audited path, upload or PACS, if known
     label: Mapped[str] = mapped_column(index=True)  # the `scan` column of the reports
     format: Mapped[Format]
     problem: Mapped[Problem | None]  # if it is known without reading it
@@ -129,10 +136,31 @@ class SourceRow(Row):
     job_state: Mapped[JobState] = mapped_column(index=True)
     whole: Mapped[bool] = mapped_column(default=True)  # false once the spool let earlier files go
     baseline: Mapped[bool] = mapped_column(default=False)  # from a first sweep, and not released
+    # Of a DICOM series: what its PACS knows it by, whichever record it is filed under.
+    study_uid: Mapped[str] = mapped_column(index=True, default="")
+    patient_id: Mapped[str] = mapped_column(default="")
+    filing: Mapped[Filing | None] = mapped_column(deferred=True)  # of a received series
     files: Mapped[list[str]] = mapped_column(deferred=True)
 
     record: Mapped[RecordRow] = relationship()
     scans: Mapped[list["ScanRow"]] = relationship(back_populates="source", passive_deletes="all")
+
+
+class UploadRow(Row):
+    """What was submitted for one visit. Its key is its folder, and its sources' origin."""
+
+    __tablename__ = "uploads"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)
+    record_id: Mapped[int] = mapped_column(ForeignKey("records.id", ondelete="CASCADE"))
+    session: Mapped[str]
+    replaces: Mapped[bool]  # the visit's earlier uploads, once it is accepted
+    state: Mapped[UploadState] = mapped_column(index=True)
+    problem: Mapped[str] = mapped_column(default="")
+    ignored: Mapped[list[str]]  # the names of the files that are neither DICOM nor NIfTI
+
+    record: Mapped[RecordRow] = relationship()
 
 
 class FingerprintRow(Row):
@@ -207,6 +235,8 @@ class ScanRow(Row):
     reason: Mapped[str]
     sha256: Mapped[str | None]
     ranks: Mapped[str | None] = mapped_column(index=True)  # none for a scan that matches nothing
+    content: Mapped[str] = mapped_column(default="")  # what answers know it by; kept as it grows
+    person: Mapped[int | None]  # is shared by the record's scans that were found to be one person
     fingerprint_id: Mapped[int | None] = mapped_column(ForeignKey("fingerprints.id"), index=True)
     repeat_of: Mapped[int | None] = mapped_column(index=True)  # the scan that this one is, again
     derived: Mapped[bool]  # a reformat or a localizer
@@ -241,13 +271,17 @@ class CaseRow(Row):
     id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[CaseKey] = mapped_column(unique=True)
     kind: Mapped[Kind]
+    topic: Mapped[Topic]
     score: Mapped[float]
     person: Mapped[bool]  # false for phantoms, templates and test patterns
     status: Mapped[CaseStatus]
     merged_into: Mapped[int | None]
     opened: Mapped[datetime] = mapped_column(default=now)
     answer: Mapped[Answer | None]
-    revision: Mapped[int] = mapped_column(default=0)  # how many decisions it has had
+    revision: Mapped[int] = mapped_column(default=0)  # rises with each decision and change of scans
+    contents: Mapped[str] = mapped_column(default="")  # a digest of its scans, to notice that
+    announced: Mapped[str] = mapped_column(default="")  # what the webhook last heard of it
+    stray: Mapped[Stray | None]
     answered_on: Mapped[Coverage] = mapped_column(default=Coverage())
 
     records: Mapped[list[RecordRow]] = relationship(secondary="case_records", order_by=RecordRow.id)
@@ -297,6 +331,48 @@ class DecisionRow(Row):
     reviewer: Mapped[str]
     note: Mapped[str]
     at: Mapped[datetime] = mapped_column(default=now)
+
+
+class TaskRow(Row):
+    """An item of the worklist. It outlives its scans, to show that it was done."""
+
+    __tablename__ = "tasks"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
+    task: Mapped[Task]
+    record_id: Mapped[int] = mapped_column(ForeignKey("records.id", ondelete="CASCADE"))
+    other_id: Mapped[int | None] = mapped_column(ForeignKey("records.id", ondelete="SET NULL"))
+    study: Mapped[Study]
+    opened: Mapped[datetime] = mapped_column(default=now)
+    closed: Mapped[datetime | None]
+
+    record: Mapped[RecordRow] = relationship(foreign_keys=[record_id], lazy="joined")
+    other: Mapped[RecordRow | None] = relationship(foreign_keys=[other_id], lazy="joined")
+
+
+class ActivityRow(Row):
+    """Who viewed, exported or submitted what. It names things by their numbers alone."""
+
+    __tablename__ = "activity"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime] = mapped_column(default=now)
+    user: Mapped[str]
+    action: Mapped[str]
+    what: Mapped[str]
+
+
+class AnnouncementRow(Row):
+    """The outbox of the webhook. A row goes once it is delivered."""
+
+    __tablename__ = "announcements"
+    __table_args__ = (_NEVER_REUSE_IDS,)
+    id: Mapped[int] = mapped_column(primary_key=True)
+    record_id: Mapped[int | None] = mapped_column(ForeignKey("records.id", ondelete="CASCADE"))
+    attempts: Mapped[int] = mapped_column(default=0)
+    problem: Mapped[str] = mapped_column(default="")
+    due: Mapped[datetime] = mapped_column(default=now)
+    body: Mapped[dict[str, Any]]
 
 
 class LinkRow(Row):

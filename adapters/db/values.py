@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self
 
-from dejascan.models.types import Kind
+from dejascan.models.types import Kind, Topic
 
 
 class JobState(StrEnum):
@@ -23,11 +23,19 @@ class OutboxState(StrEnum):
     DROPPED = "dropped"  # a later SR has overtaken it, or its study is gone
 
 
+class UploadState(StrEnum):
+    WAITING = "waiting"
+    ACCEPTED = "accepted"  # all of it was read
+    REFUSED = "refused"
+    JUDGED = "judged"
+
+
 class Scope(StrEnum):
     """What a case is about."""
 
     RECORDS = "records"  # the pairs between two records
-    MIXED = "mixed"  # two people in one record
+    MIXED = "mixed"  # two people in one record, and the other records that the stray one has
+    VISITS = "visits"  # one acquisition under two visits of a record
     CROWD = "crowd"  # scans that are linked across many records
 
 
@@ -54,7 +62,29 @@ class Coverage:
     kinds: tuple[Kind, ...] = ()
     records: tuple[int, ...] = ()
     pairs: tuple[tuple[int, int], ...] = ()
-    contents: dict[int, str] = field(default_factory=dict)  # the start of each scan's digest
+    contents: dict[int, str] = field(default_factory=dict)  # by scan ID
+    places: tuple[str, ...] = ()  # which find a scan that was away, and came back with a new ID
+    topic: Topic | None = None  # None for the answers of version 0.1.0
+
+
+@dataclass(frozen=True)
+class Stray:
+    """The scans of a mixed record that seem not to belong there."""
+
+    scans: tuple[int, ...]
+    owner: int | None = None  # the record that they most resemble
+    certain: bool = True  # else they are all that disagree, and some of them do belong
+
+
+@dataclass(frozen=True)
+class Study:
+    """How an admin finds a visit, or some of its series, in the PACS."""
+
+    session: str
+    accession: str
+    date: str
+    study_uid: str
+    series_uids: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -63,6 +93,7 @@ class RunCommand:
     sources: tuple[str, ...]
     include: tuple[str, ...]
     exclude: tuple[str, ...]
+    pattern: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,6 +106,9 @@ class ReportContent:
     texts: tuple[tuple[str, str], ...]  # each after its name in `dicom.sr.CODES`
     reviewer: str | None
     predecessor: tuple[str, int] | None = None  # its study and revision
+    contents: tuple[
+        str, ...
+    ] = ()  # the rank digests of its study's scans, which find it again under new UIDs
 
 
 @dataclass

@@ -20,6 +20,8 @@ from pydicom.uid import (
     MediaStorageDirectoryStorage,
 )
 
+from dejascan.models.types import Filing
+
 from ..errors import SkippedError, UnreadableError
 from ..limits import MAX_OBJECT_BYTES
 
@@ -33,8 +35,9 @@ _REPORT_CLASSES = "1.2.840.10008.5.1.4.1.1.88."  # Structured Reports and Key Ob
 _NAMES = (
     "SOPClassUID", "SOPInstanceUID", "InstitutionName", "PatientID", "IssuerOfPatientID",
     "StudyInstanceUID", "SeriesInstanceUID",
+    "ClinicalTrialSiteID", "ClinicalTrialSubjectID", "ClinicalTrialTimePointID",
 )  # fmt: skip
-_LAST_TAG = int(Tag(_NAMES[-1]))
+_LAST_TAG = int(max(map(Tag, _NAMES)))
 _STORED_CLASS, _TRANSFER_SYNTAX = 0x00020002, 0x00020010
 
 # pydicom quotes the values that it warns of, and logs must hold no names or IDs.
@@ -50,6 +53,13 @@ class Header:
     issuer: str
     study_uid: str
     series_uid: str
+    trial_site: str
+    trial_subject: str
+    trial_visit: str
+
+    def filing(self, ae_title: str = "") -> Filing:
+        trial = self.trial_site, self.trial_subject, self.trial_visit
+        return Filing(self.subject, self.study_uid, self.issuer, ae_title, self.institution, *trial)
 
     @property
     def is_report(self) -> bool:

@@ -90,7 +90,13 @@ def _plain(cell: str) -> str:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Writes a CSV file. Text that a spreadsheet would run gets a leading apostrophe."""
+    content = as_csv(columns, rows)
+    with durable(path) as file:
+        file.write(content)
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """Text that a spreadsheet would run gets a leading apostrophe."""
     content = io.StringIO()
     writer = csv.writer(content)
     writer.writerow(columns)
@@ -98,5 +104,4 @@ def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[obje
         [f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row]
         for row in rows
     )
-    with durable(path) as file:
-        file.write(content.getvalue().encode(errors="replace"))
+    return content.getvalue().encode(errors="replace")

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
+from ..errors import UserError
 from .nifti import is_nifti, stem_of
 
 BIDS_MARKER = "dataset_description.json"
@@ -17,6 +19,8 @@ _CONTRAST_WORDS = re.compile(
     r"(?:(?:^|[-_. ])(?:(?:t1|t2|pd)w?|t1c|t1ce|t1gd|t1n|t2f|flair|mprage|dwi|adc|swi))+$", re.I
 )
 _POINTER_BYTES = 1024
+_FIELDS = {name: name for name in ("dataset", "subject", "session")}
+_FIELDS |= {"site": "dataset", "visit": "session"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,15 @@ class Patterns:
 
     include: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    layout: str = ""  # such as `{dataset}/{subject}/{session}`
+
+    def __post_init__(self) -> None:
+        _layout(self.layout)
+
+    def names(self, relative: str) -> dict[str, str] | None:
+        """The fields of `layout` in a path, or None if it does not start like that."""
+        found = _layout(self.layout).match(relative)
+        return found.groupdict() if found else None
 
     def objection(self, relative: str, in_bids: str = "") -> str:
         """Why the file is left out, or nothing. `in_bids` is its path below a BIDS root."""
@@ -36,6 +49,21 @@ class Patterns:
         if _DERIVED.intersection(folders):
             return "in BIDS derivatives/ or sourcedata/"
         return "not in a BIDS anat/ folder" if in_bids and "anat" not in folders else ""
+
+
+@cache
+def _layout(text: str) -> re.Pattern[str]:
+    parts = re.split(r"(\{[^{}]*\}|\*)", text.replace("\\", "/").strip("/ "))
+    fields = [_FIELDS.get(part[1:-1].strip().lower()) for part in parts[1::2] if part != "*"]
+    if text and ("subject" not in fields or None in fields or len(set(fields)) < len(fields)):
+        raise UserError(
+            f'The pattern "{text}" needs {{subject}}, and may have {{dataset}} and {{session}},'
+            " each once."
+        )
+    names = iter(fields)
+    parts[0::2] = map(re.escape, parts[0::2])
+    parts[1::2] = ("[^/]*" if part == "*" else f"(?P<{next(names)}>[^/]+?)" for part in parts[1::2])
+    return re.compile("".join(parts) + r"(?:\.nii(?:\.gz)?$|/|$)", re.I)
 
 
 def _matches(relative: str, patterns: Sequence[str]) -> bool:
@@ -52,8 +80,11 @@ class Folder:
     problem: str = ""
 
 
-def walk(root: Path, avoid: Path) -> Iterator[Folder]:
-    """Follows links, visits each folder once, and stays out of `avoid`."""
+def walk(root: Path, avoid: Path, *, companions: bool = False) -> Iterator[Folder]:
+    """Follows links, visits each folder once, and stays out of `avoid`.
+
+    Only with `companions` does it list the files that accompany NIfTI files.
+    """
     seen = {os.path.realpath(avoid)}
     # An audit may start inside a BIDS dataset, at one subject.
     above = next((p for p in root.parents if (p / BIDS_MARKER).exists()), None)
@@ -72,17 +103,18 @@ def walk(root: Path, avoid: Path) -> Iterator[Folder]:
             continue
         names = [entry.name for entry in entries if not entry.is_dir()]
         bids_root = bids_root or (path if BIDS_MARKER in names else None)
-        stems = {stem_of(name) for name in names if is_nifti(name)}
-        if bids_root and "sourcedata" not in relative.split("/"):
-            names = [name for name in names if is_nifti(name)]
-        else:
-            names = [
-                n for n in names if not (n.endswith(_COMPANIONS) and n.rpartition(".")[0] in stems)
-            ]
+        if not companions:
+            only_nifti = bids_root and "sourcedata" not in relative.split("/")
+            names = list(filter(is_nifti, names)) if only_nifti else without_companions(names)
         yield Folder(path, relative, bids_root, names)
         for entry in (entry for entry in entries[::-1] if entry.is_dir()):
             below = os.path.realpath(entry) if entry.is_symlink() else f"{real}/{entry.name}"
             stack.append((path / entry.name, below, f"{relative}{entry.name}/", bids_root))
+
+
+def without_companions(names: Sequence[str]) -> list[str]:
+    stems = {stem_of(name) for name in names if is_nifti(name)}
+    return [n for n in names if not (n.endswith(_COMPANIONS) and n.rpartition(".")[0] in stems)]
 
 
 def bids_entity(path: str, name: str) -> str:

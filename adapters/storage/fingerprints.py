@@ -76,10 +76,6 @@ class FingerprintStore:
         signatures = {name: Signature(**own) for name, own in parts.get("signatures", {}).items()}
         return Fingerprint(Features(**features), signatures, parts["anatomy"], parts["versions"])
 
-    def delete(self, key: str) -> None:
-        for part in ("preview", "features"):
-            self.path(key, part).unlink(missing_ok=True)
-
     def path(self, key: str, part: str) -> Path:
         return self.folder / f"{key[:2]}/{key}.{part}.gz"
 

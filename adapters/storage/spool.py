@@ -16,11 +16,13 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+
+from dejascan.models.types import Filing
 
 from ..files import durable, make_folder, sync_folder
 
@@ -28,11 +30,19 @@ from ..files import durable, make_folder, sync_folder
 @dataclass(frozen=True)
 class Series:
     dataset: str
-    subject: str
+    subject: str  # its PatientID
     study_uid: str
     series_uid: str
     pacs: str = ""  # where it first came from, if that is a configured PACS
     baseline: bool = False  # it came with that PACS's first sweep
+    facts: dict[str, str] = field(default_factory=dict, compare=False)  # those of its `Filing`
+
+    @property
+    def filing(self) -> Filing:
+        return Filing(
+            **self.facts
+            or {"patient_id": self.subject, "study_uid": self.study_uid, "dataset": self.dataset}
+        )
 
     @property
     def key(self) -> str:

@@ -17,6 +17,7 @@ DENSITY = (0, 0.17, 0.3, 0.52, 0.57, 0.75, 1)
 WINDOW, WINDOW_HU = (0, 0.03, 0.12, 0.9, 1), (-1000, -1000, -120, 200, 600)
 SOFT_TISSUE = (0.27, 0.6)  # densities
 MASK_MM = 6.0
+ONE_TISSUE, MAX_ONE_TISSUE = 0.015, 0.7  # densities either way, and their share of the body
 MIN_PART = 0.15  # of the largest; a second leg stays, and a pad or a bottle goes
 
 
@@ -60,3 +61,13 @@ def _enclosed(soft: np.ndarray, solid: np.ndarray) -> np.ndarray:
         for back in ((), axis)
     ]
     return np.sum(behind, 0) >= 3
+
+
+def has_many_tissues(body: Body) -> bool:
+    """Whether no one density fills most of the body, as in a phantom. Noise changes nothing."""
+    smooth = body.image.filtered(3.0, body.mask.shape).values
+    inside = smooth[body.mask.filtered(MASK_MM).values > 0.9]
+    return bool(
+        len(inside)
+        and ((inside - inside.median()).abs() < ONE_TISSUE).float().mean() < MAX_ONE_TISSUE
+    )

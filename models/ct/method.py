@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..imaging.grid import Grid
     from ..imaging.loaded_scan import LoadedScan
 
-VERSION = 1
+VERSION = 2
 EXTENTS_MM = (30, 2500)
 MAX_BOX_MM3 = 600e6  # a whole body in the widest field of view
 # A window leaves much of a CT at its lower end, and its bones at the upper.

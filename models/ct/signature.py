@@ -3,7 +3,7 @@
 from ..fingerprint import Preview, Signature
 from ..imaging.grid import Grid
 from ..types import Units
-from .body import find_body
+from .body import find_body, has_many_tissues
 from .landmarks import describe, find_landmarks
 from .method import BYTE_CENTRE, BYTE_SCALE
 
@@ -28,4 +28,5 @@ def ct_signature(image: Grid, preview: Preview) -> Signature | None:
         ),
         focus=places.median(0).values.cpu().double().numpy(),
         details={"places": places.cpu().numpy(), "descriptors": descriptors},
+        anatomy=has_many_tissues(body) or None,
     )

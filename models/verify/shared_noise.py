@@ -15,7 +15,8 @@ from ..imaging.registration import Target, refine, scattered
 from ..thresholds import GATES, SHIPPED
 
 CUBES = 14_000
-MANY_CUBES, FAINT = 120_000, 0.02  # for the strength of noise that correlates at least so much
+MANY_CUBES = 120_000
+FAINT, CLEAR = 0.02, 0.4  # the correlations between which noise needs that many
 BLOCK = 44  # voxels along the side of the block in which a resampled copy is registered
 
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -47,7 +48,7 @@ def compare_noise(
             if not found:
                 continue
             correlation, strength = _grain_agreement(found.values)
-            if found.on_lattice and FAINT < correlation < SHIPPED.min_noise_correlation:
+            if found.on_lattice and _is_uncertain(correlation, strength):
                 found = _lattice_samples(
                     *scans, found.mapping, _shared_cubes(*scans, found.mapping, MANY_CUBES)
                 )
@@ -57,6 +58,14 @@ def compare_noise(
                 turned = Samples(np.linalg.inv(found.mapping), found.on_lattice, found.values[::-1])
                 return noise, turned if swapped else found
     return max(tried, key=lambda noise: noise.correlation or 0, default=Noise(0)), None
+
+
+def _is_uncertain(correlation: float, strength: float) -> bool:
+    """Whether faint noise may be there at full strength, which only many more cubes can tell."""
+    if not FAINT < correlation < CLEAR:
+        return False
+    error = np.sqrt((1 / correlation**2 - 1) / (CUBES / 4))
+    return abs(strength - 1) < SHIPPED.strength_tolerance + 3 * error
 
 
 def is_on_lattice(mapping: np.ndarray, tolerance: float) -> bool:
@@ -137,7 +146,8 @@ def _grain_agreement(values: np.ndarray) -> tuple[float, float]:
     strength = 0.0
     for source, copy in (values, values[::-1]):
         # Few knots, as a finer curve would also stretch the source's noise to the copy's.
-        few = np.linspace(*np.quantile(source.mean(1), [0.015, 0.985]), 5)
+        low, high = np.quantile(source.mean(1), [0.015, 0.985])
+        few = np.linspace(low, high, 5)
         within = (source.min(1) > few[0]) & (source.max(1) < few[-1])
         hats = np.stack([np.interp(source[within].mean(1), few, knot) for knot in np.eye(5)], 1)
         curve = np.linalg.lstsq(hats, copy[within].mean(1))[0]

@@ -8,12 +8,21 @@ from pathlib import Path
 
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import durable
+from dejascan.adapters.formats.archives import require_end
 
 from ..store.sources import register_received
 from ..workspace import CONFIG_NAME, DATABASE_NAME, Workspace
 
 # Instances move from the first to the second, so in this order none is missed.
-FOLDERS = ("spool/incoming", "spool/series", "fingerprints", "nifti", "forgotten", "runs")
+FOLDERS = (
+    "spool/incoming",
+    "spool/series",
+    "fingerprints",
+    "nifti",
+    "uploads",
+    "forgotten",
+    "runs",
+)
 
 
 def back_up(workspace: Workspace, path: Path) -> None:
@@ -29,7 +38,7 @@ def back_up(workspace: Workspace, path: Path) -> None:
         workspace.step(),
         durable(path) as file,
         tarfile.open(fileobj=file, mode="w") as archive,
-        tempfile.TemporaryDirectory(dir=workspace.folder) as scratch,
+        tempfile.TemporaryDirectory(prefix="tmp", dir=workspace.folder) as scratch,
     ):
         snapshot = Path(scratch) / DATABASE_NAME
         with closing(sqlite3.connect(workspace.folder / DATABASE_NAME)) as database:
@@ -50,9 +59,7 @@ def restore(path: Path, folder: Path) -> None:
             with tarfile.open(path) as archive:
                 archive.getmember(DATABASE_NAME)
                 archive.extractall(scratch, filter="data")
-                archive.fileobj.seek(archive.offset)
-                if len(archive.fileobj.read(2 * tarfile.BLOCKSIZE)) < 2 * tarfile.BLOCKSIZE:
-                    raise tarfile.ReadError  # cut between two files, which tar would not notice
+                require_end(archive)
         except FileNotFoundError as error:
             raise UserError(f"{path} does not exist.") from error
         except (tarfile.TarError, KeyError, EOFError) as error:

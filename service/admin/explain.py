@@ -7,30 +7,24 @@ from itertools import compress
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import ComparisonRow, PairRow, RecordRow, ScanRow, SourceRow
+from dejascan.adapters.db.schema import PairRow, RecordRow, ScanRow, SourceRow
 from dejascan.adapters.db.values import JobState
 from dejascan.adapters.errors import PacsError
 from dejascan.adapters.network.listing import STUDY_KEYS, Row, list_series
 from dejascan.adapters.network.pacs import NotOfferedError, Pacs
 from dejascan.adapters.storage.spool import Series
-from dejascan.models.decision import Judgement, judge, match_of
-from dejascan.models.thresholds import SHIPPED
-from dejascan.models.types import Record, Status
+from dejascan.models.types import Filing, Status
 
+from ..cases.visits import load_visits
 from ..config.clients import connect
+from ..config.filing import place_of
 from ..config.settings import PacsSettings
 from ..intake.folders import absolute
 from ..intake.reconcile import sources_of, study_of
-from ..store.comparisons import load_comparisons
 from ..store.scans import CHECKS
 from ..workspace import Workspace
 
 MAX_LISTED = 200
-DOUBTS = {
-    Judgement.TOO_LITTLE_IN_COMMON: "they show too little of the same anatomy",
-    Judgement.POOR_QUALITY: "one of them is too poor",
-    Judgement.INCONCLUSIVE: "they are neither alike nor unlike enough",
-}
 
 
 def explain(workspace: Workspace, name: str) -> list[str]:
@@ -47,6 +41,8 @@ def _lines(workspace: Workspace, name: str) -> Iterator[str]:
         named = or_(
             RecordRow.subject.in_((name, f"sub-{name}")),
             SourceRow.session == name,
+            SourceRow.study_uid == name,
+            SourceRow.patient_id == name,
             SourceRow.label.in_((name, path)),
             SourceRow.label.startswith(f"{path}/", autoescape=True),
             SourceRow.id.in_(select(ScanRow.source_id).filter_by(series_uid=name)),
@@ -78,8 +74,10 @@ def _of_source(db: Session, source: SourceRow) -> Iterator[str]:
     if source.job_state not in (JobState.DONE, JobState.FAILED):
         yield f"{whose}: waits to be {'removed' if source.job_state is JobState.GONE else 'read'}"
         return
-    own = select(ScanRow, *CHECKS.values()).filter_by(source_id=source.id)
-    for scan, *got in db.execute(own.outerjoin(ScanRow.fingerprint).order_by(ScanRow.id)):
+    visits = load_visits(db, ScanRow.record_id == source.record_id)
+    judged = {scan_id: own for visit in visits for scan_id, own in visit.scans.items()}
+    scans = select(ScanRow, *CHECKS.values()).filter_by(source_id=source.id)
+    for scan, *got in db.execute(scans.outerjoin(ScanRow.fingerprint).order_by(ScanRow.id)):
         paired: ColumnElement[bool] = (PairRow.a_id == scan.id) | (PairRow.b_id == scan.id)
         cases = sorted(filter(None, db.scalars(select(PairRow.case_id).where(paired).distinct())))
         words = [
@@ -88,23 +86,9 @@ def _of_source(db: Session, source: SourceRow) -> Iterator[str]:
             scan.reason,
             any(got) and "checks: " + " ".join(compress(CHECKS, got)),
             cases and "cases: " + " ".join(map(str, cases)),
-            *_doubts(db, scan.id),
+            (own := judged.get(scan.id)) and f"identity: {own.identity}, as {own.reason}",
         ]
         yield f"{whose}: {'; '.join(str(word) for word in words if word)}"
-
-
-def _doubts(db: Session, scan_id: int) -> Iterator[str]:
-    """Names the scans of its record that it was compared with, to no conclusion."""
-    for found in load_comparisons(
-        db, or_(ComparisonRow.a_id == scan_id, ComparisonRow.b_id == scan_id)
-    ):
-        identity, other = found.evidence.identity, sum(found.ids) - scan_id
-        if not identity or found.a.record_id != found.b.record_id:
-            continue
-        if not match_of(found.evidence, SHIPPED) and (
-            doubt := DOUBTS.get(judge(identity, SHIPPED))
-        ):
-            yield f"cannot tell whether scan {other} is the same person, as {doubt}"
 
 
 def _of_pacs(workspace: Workspace, db: Session, pacs_name: str, name: str) -> Iterator[str]:
@@ -135,8 +119,8 @@ def _studies(pacs: Pacs, name: str) -> list[Row]:
 
 def _why_not_fetched(workspace: Workspace, pacs_name: str, study: Row, series: Row) -> str:
     pacs = workspace.settings.pacs[pacs_name]
-    dataset = workspace.settings.datasets.of("", pacs.ae_title or "", "")
-    if Record(dataset, study_of(study)[1]) in workspace.forgotten:
+    filing = Filing(study_of(study)[1], ae_title=pacs.ae_title or "")
+    if place_of(workspace.settings.datasets, filing).is_in(workspace.forgotten):
         return "its record was forgotten"
     setting = _outside_dates(pacs, study["StudyDate"]) or pacs.filter_against(
         series["Modality"], series["SeriesDescription"]

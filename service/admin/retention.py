@@ -1,27 +1,47 @@
 """Removes files that are past their time, or that nothing refers to any more."""
 
+import os
+import shutil
+import time
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
 from sqlalchemy import delete, select, union, update
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import CaseRow, FingerprintRow, PairRow, ScanRow, SourceRow, now
-from dejascan.adapters.db.values import JobState
-from dejascan.adapters.formats.nifti import sidecar_path
+from dejascan.adapters.db.schema import (
+    CaseRow,
+    FingerprintRow,
+    PairRow,
+    ScanRow,
+    SourceRow,
+    UploadRow,
+    now,
+)
+from dejascan.adapters.db.values import JobState, UploadState
+from dejascan.adapters.formats.nifti import stem_of
 from dejascan.models.types import Status
 
+from ..intake.uploads import uploads_lock
 from ..store.cases import IS_UNDECIDED
 from ..store.sources import set_whole
-from ..workspace import Workspace
+from ..store.uploads import UPLOADS
+from ..workspace import DATABASE_NAME, Workspace
 
 ORPHAN_SECONDS = 3600  # a spool folder this new may be about to get its first instance
+UNPACKING_SECONDS = 86_400
 
 
 def tidy(workspace: Workspace) -> None:
+    """For the holder of the step lock, as no worker may be writing. Every file needs a row."""
     with workspace.db() as db:
         _tidy_nifti(workspace, db)
         _tidy_fingerprints(workspace, db)
         _tidy_spool(workspace, db)
+        _tidy_uploads(workspace, db)
+    for snapshot in workspace.folder.glob(f"tmp*/{DATABASE_NAME}"):  # of an interrupted backup
+        shutil.rmtree(snapshot.parent)
 
 
 def _tidy_nifti(workspace: Workspace, db: Session) -> None:
@@ -33,19 +53,29 @@ def _tidy_nifti(workspace: Workspace, db: Session) -> None:
         old.where(ScanRow.status != Status.PENDING, ScanRow.id.not_in(needed)).values(nifti=None)
     )
     db.commit()
-    kept = set(db.scalars(select(ScanRow.nifti).where(ScanRow.nifti.is_not(None))))
-    for path in workspace.folder.glob("nifti/*/*/*.nii.gz"):
-        if str(path.relative_to(workspace.folder)) not in kept:
-            sidecar_path(path).unlink(missing_ok=True)
-            path.unlink()
+    kept = db.scalars(select(ScanRow.nifti).where(ScanRow.nifti.is_not(None)))
+    _remove_others(
+        workspace.folder / "nifti", {f"{workspace.folder}/{stem_of(n or '')}" for n in kept}
+    )
 
 
 def _tidy_fingerprints(workspace: Workspace, db: Session) -> None:
     used = select(ScanRow.fingerprint_id).where(ScanRow.fingerprint_id.is_not(None))
     unused = delete(FingerprintRow).where(FingerprintRow.id.not_in(used))
-    for key in db.scalars(unused.returning(FingerprintRow.key)).all():
-        workspace.fingerprints.delete(key)
+    db.execute(unused)
     db.commit()
+    store = workspace.fingerprints.folder
+    _remove_others(
+        store, {f"{store}/{key[:2]}/{key}" for key in db.scalars(select(FingerprintRow.key))}
+    )
+
+
+def _remove_others(folder: Path, stems: set[str]) -> None:
+    """Removes each file below the folder unless its path, without suffixes, is among `stems`."""
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if f"{parent}/{name.partition('.')[0]}" not in stems:
+                Path(parent, name).unlink()
 
 
 def _tidy_spool(workspace: Workspace, db: Session) -> None:
@@ -64,3 +94,15 @@ def _tidy_spool(workspace: Workspace, db: Session) -> None:
                     set_whole(db, False, SourceRow.id == source.id)
                     db.commit()
                 spool.remove(folder.name)
+
+
+def _tidy_uploads(workspace: Workspace, db: Session) -> None:
+    """Removes what was refused, replaced or forgotten, and what a crash left half unpacked."""
+    db.commit()
+    with uploads_lock(workspace):
+        kept = set(db.scalars(select(UploadRow.key).where(UploadRow.state != UploadState.REFUSED)))
+        for folder in workspace.folder.glob(f"{UPLOADS}/*"):
+            with suppress(FileNotFoundError):
+                fresh = time.time() - folder.stat().st_mtime < UNPACKING_SECONDS
+                if not (fresh and folder.name[0] == ".") and f"{UPLOADS}/{folder.name}" not in kept:
+                    shutil.rmtree(folder)

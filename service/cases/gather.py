@@ -2,97 +2,115 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import FEW_RECORDS, CaseRecordRow, CaseRow, ScanRow
-from dejascan.adapters.db.values import CaseKey, Coverage, Scope
-from dejascan.models.types import CaseStatus, Kind
+from dejascan.adapters.db.schema import CaseRecordRow, CaseRow, ScanRow, SourceRow
+from dejascan.adapters.db.values import CaseKey, Coverage, JobState, Scope, Stray
+from dejascan.adapters.files import short_digest
+from dejascan.models.types import JOINING, Answer, Kind
 
 from ..store.cases import CASE_STATES, CaseEvent, are_stale, mark_gathered
-from ..store.pairs import Pair, ScanIds, file_pairs, load_pairs, strongest_first
+from ..store.pairs import Pair, file_pairs, load_pairs, strongest_first
 from ..store.scans import PENDING
 from ..workspace import Workspace
-from .components import Components
-from .coverage import record_ids, status_of
-from .known_links import KnownLinks
+from .coverage import coverage_of, place_of, record_ids, status_of
+from .sorting import sort_pairs, topic_of
+from .worklist import update_worklist
 
 
 def gather_cases(workspace: Workspace) -> None:
     """Makes, updates and resolves cases. A case keeps its number for good, as its key finds it."""
     with workspace.db() as db:
         # Until a changed scan is checked again its pairs are missing, and its case would end.
-        if db.scalar(select(ScanRow.id).where(PENDING).limit(1)) or not are_stale(db):
+        if not are_stale(db) or db.scalar(select(ScanRow.id).where(PENDING).limit(1)):
             return
         mark_gathered(db)
         db.flush()  # takes the write lock, so no decision slips in between reading and writing
         cases = {case.key: case for case in db.scalars(select(CaseRow))}
-        stored, components = load_pairs(db), Components(db)
-        gathered = _by_key(stored, cases, components, KnownLinks(db))
-        orphans = {case.id: case for key, case in cases.items() if key not in gathered}
-        decided = {ids: case for case in orphans.values() for ids in case.answered_on.pairs}
-        for case in orphans.values():
-            CASE_STATES.apply(case, CaseEvent.LOST_ITS_PAIRS)
+        gone = _leaving(db)
+        stored = [pair for pair in load_pairs(db) if pair.case_id or gone.isdisjoint(pair.ids)]
+        gathered, strays = sort_pairs(db, stored, cases)
+        orphans = _Orphans(case for key, case in cases.items() if key not in gathered)
         members: dict[CaseRow, list[Pair]] = {}
         for key, pairs in gathered.items():
-            case = cases.get(key) or _refiled(key, pairs, decided) or CaseRow(key=key)
+            case = cases.get(key) or orphans.adopt(key, pairs) or CaseRow(key=key)
             members[case] = pairs
-            _describe(case, pairs)
+            _describe(case, pairs, strays.get(key))
         db.add_all(case for case in members if not case.id)
         db.flush()
+        for case in orphans.left.values():
+            CASE_STATES.apply(case, CaseEvent.LOST_ITS_PAIRS)
         for case, pairs in members.items():
-            for earlier in (orphans[pair.case_id] for pair in pairs if pair.case_id in orphans):
-                if earlier.status is CaseStatus.RESOLVED:
-                    earlier.merged_into = case.id
+            for earlier in {pair.case_id or 0 for pair in pairs} & orphans.left.keys():
+                orphans.left[earlier].merged_into = case.id
         _store_pairs(db, stored, members)
         _store_records(db, members)
+        update_worklist(db, members)
         db.commit()
 
 
-def _by_key(
-    pairs: Iterable[Pair], cases: dict[CaseKey, CaseRow], components: Components, known: KnownLinks
-) -> dict[CaseKey, list[Pair]]:
-    """Sorts pairs by their case. Those within a record, or that a known link explains, get none."""
-    gathered: dict[CaseKey, list[Pair]] = defaultdict(list)
-    crowds: dict[int, list[Pair]] = defaultdict(list)
-    for pair in pairs:
-        low, high = sorted((pair.a.record_id, pair.b.record_id))
-        key = CaseKey(Scope.RECORDS, (low, high))
-        if pair.kind is Kind.MIXED_RECORD:
-            gathered[CaseKey(Scope.MIXED, (low,))].append(pair)
-        elif low != high and not known.explain(pair):
-            many = components.records(pair.a.id) > (FEW_RECORDS if pair.shows_anatomy else 2)
-            if many and not (key in cases and cases[key].answer):
-                crowds[id(components.scans(pair.a.id))].append(pair)
-            else:
-                gathered[key].append(pair)
-    crowd_keys = {case.id: key for key, case in cases.items() if key.scope is Scope.CROWD}
-    for crowd in crowds.values():
-        earlier = sorted({pair.case_id for pair in crowd if pair.case_id in crowd_keys})
-        free = (crowd_keys[n] for n in earlier if n and crowd_keys[n] not in gathered)
-        gathered[next(free, CaseKey(Scope.CROWD, (min(pair.a.id for pair in crowd),)))] += crowd
-    return gathered
+def _leaving(db: Session) -> set[int]:
+    """The scans on their way out of a record. Their new pairs may be ones with their new selves."""
+    held = select(ScanRow.id).join(SourceRow)
+    gone = held.where(SourceRow.job_state.in_((JobState.GONE, JobState.MOVED)))
+    refiled = held.where(
+        SourceRow.job_state == JobState.WAITING, SourceRow.record_id != ScanRow.record_id
+    )
+    return set(db.scalars(gone.union(refiled)))
 
 
-def _refiled(key: CaseKey, pairs: list[Pair], decided: dict[ScanIds, CaseRow]) -> CaseRow | None:
-    """The decided case that these very scans were in before one of them changed its record."""
-    case, *others = {decided.get(pair.ids) for pair in pairs}
-    if others or not case or case.status is not CaseStatus.RESOLVED or case.key.scope != key.scope:
-        return None
-    case.key = key
-    case.answered_on = replace(case.answered_on, records=tuple(sorted(record_ids(pairs))))
-    return case
+class _Orphans:
+    """The cases whose keys have no pairs. Their scans may be back, or lie under other records."""
+
+    def __init__(self, cases: Iterable[CaseRow]) -> None:
+        self.left = {case.id: case for case in cases}
+        self._answered: dict[object, set[int]] = defaultdict(set)
+        for case in self.left.values():
+            covered = case.answered_on
+            for name in (*covered.contents.items(), *covered.places, *covered.contents.values()):
+                self._answered[name].add(case.id)
+
+    def adopt(self, key: CaseKey, pairs: list[Pair]) -> CaseRow | None:
+        """The case that these very scans were in, which then goes by the new key."""
+        scans, known = {scan for pair in pairs for scan in pair.scans}, self._answered
+        same = set.intersection(*(known[s.id, s.content] | known[place_of(s)] for s in scans))
+        filed = {pair.case_id or 0 for pair in pairs}
+        found = [
+            c
+            for c in self._of(same | (filed if len(filed) == 1 else set()))
+            if c.key.scope is key.scope
+        ]
+        if not found and key.scope is Scope.VISITS:  # two IDs were merged, and the copy is left
+            alike = self._of(set.intersection(*(known[scan.content] for scan in scans)))
+            found = [c for c in alike if c.answer is Answer.YES and c.topic in JOINING]
+        if not found:
+            return None
+        case = self.left.pop(found[-1].id)
+        case.key = key
+        if case.answer and (case.id in same or key.scope is Scope.VISITS):
+            case.answered_on = coverage_of(case.answered_on.topic, pairs, case.answered_on)
+        return case
+
+    def _of(self, ids: set[int]) -> list[CaseRow]:
+        return [self.left[n] for n in sorted(ids) if n in self.left]
 
 
-def _describe(case: CaseRow, pairs: Sequence[Pair]) -> None:
+def _describe(case: CaseRow, pairs: Sequence[Pair], stray: Stray | None) -> None:
     strongest = strongest_first(pairs)[0]
+    scans = {(scan.id, scan.record_id, scan.content) for pair in pairs for scan in pair.scans}
+    contents = short_digest(sorted(scans))
+    if case.contents and case.contents != contents:
+        case.revision += 1  # so that an answer from a page that was loaded before is refused
     values = {
         "kind": strongest.kind,
+        "topic": topic_of(case.key.scope, pairs, stray),
         "score": strongest.score,
         "person": strongest.shows_anatomy,
+        "contents": contents,
+        "stray": stray,
         "merged_into": None,
     }
     for name, value in values.items():
@@ -120,10 +138,7 @@ def _store_records(db: Session, members: dict[CaseRow, list[Pair]]) -> None:
 
 
 def linked_cases(pairs: Sequence[Pair]) -> dict[int, set[int]]:
-    """Links each mixed record to the cases in which its scans match another record.
-
-    Together the two point to a misfiled study.
-    """
+    """Links each mixed record to the other cases in which its scans match another record."""
     mixed = defaultdict(set)
     for pair in pairs:
         if pair.kind is Kind.MIXED_RECORD and pair.case_id:
@@ -132,7 +147,7 @@ def linked_cases(pairs: Sequence[Pair]) -> dict[int, set[int]]:
     links = defaultdict(set)
     for pair in pairs:
         if pair.case_id and pair.kind is not Kind.MIXED_RECORD:
-            for mixed_case in mixed.get(pair.a.id, set()) | mixed.get(pair.b.id, set()):
+            for mixed_case in (mixed[pair.a.id] | mixed[pair.b.id]) - {pair.case_id}:
                 links[pair.case_id].add(mixed_case)
                 links[mixed_case].add(pair.case_id)
     return links

@@ -12,7 +12,7 @@ from dejascan.models.types import Kind, Record
 
 from ..store.cases import mark_stale
 from ..store.pairs import Pair
-from ..store.sources import record_row
+from ..store.records import record_row
 from ..workspace import Workspace
 from .components import DisjointSets
 

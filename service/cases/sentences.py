@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dejascan.models.decision import Basis
+from dejascan.models.decision import Basis, Verdict
 from dejascan.models.evidence import (
     FLIPS,
     Change,
@@ -48,20 +48,23 @@ def describe_pair(pair: Pair) -> str:
     if pair.kind is Kind.MIXED_RECORD:
         return _two_people(evidence)
     if not uids:
-        return _voxels(pair, evidence)
+        return describe_match(pair, evidence)
     if pair.basis is Basis.UIDS:
         return _uids_alone(pair.kind, uids)
     if pair.kind is Kind.UID_CLASH:
-        return f"{_uids_alone(pair.kind, uids)} {_voxels(pair, evidence)}"
-    return f"{_voxels(pair, evidence)} {_shared(uids)}."
+        return f"{_uids_alone(pair.kind, uids)} {describe_match(pair, evidence)}"
+    return f"{describe_match(pair, evidence)} {_shared(uids)}."
 
 
 def changes_seen(pair: Pair) -> list[str]:
     """The ways in which two copies of one acquisition differ."""
-    evidence = pair.evidence
+    return _changes(pair.basis, pair.evidence)
+
+
+def _changes(basis: Basis, evidence: Evidence) -> list[str]:
     if evidence.digest is Digest.RANKS:
         return [_SAME_RANKS]
-    return phrases(evidence.noise.changes) if evidence.noise and pair.basis is Basis.NOISE else []
+    return phrases(evidence.noise.changes) if evidence.noise and basis is Basis.NOISE else []
 
 
 def phrases(changes: Sequence[Change]) -> list[str]:
@@ -70,12 +73,16 @@ def phrases(changes: Sequence[Change]) -> list[str]:
     return [f"mirrored {flips}", *others] if flips else others
 
 
-def _voxels(pair: Pair, evidence: Evidence) -> str:
+def describe_match(pair: Pair | Verdict, evidence: Evidence) -> str:
+    """What the voxels show."""
     if evidence.digest is Digest.VALUES:
         return "Every voxel has the same value."
     if pair.basis in (Basis.DIGEST, Basis.NOISE):
         return (
-            ": ".join(filter(None, ("The same acquisition", ", ".join(changes_seen(pair))))) + "."
+            ": ".join(
+                filter(None, ("The same acquisition", ", ".join(_changes(pair.basis, evidence))))
+            )
+            + "."
         )
     assert evidence.transform
     turned = phrases(orientation_changes(np.array(evidence.transform)[:3, :3]))

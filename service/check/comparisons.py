@@ -48,6 +48,9 @@ class Comparisons:
         a, b = (a, b) if a.id < b.id else (b, a)
         return self._current.get((a.id, b.id)) or Comparison(a, b, Evidence())
 
+    def within_records(self, record_ids: Collection[int]) -> list[Comparison]:
+        return [c for c in self._current.values() if c.a.record_id == c.b.record_id in record_ids]
+
     def add(self, a: Scan, b: Scan, matcher: Matcher, **parts: object) -> None:
         """Sets parts of the evidence that are the same in either order, such as `digest`."""
         known = self.between(a, b)

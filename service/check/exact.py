@@ -9,7 +9,7 @@ from dejascan.adapters.db.schema import ScanRow
 from dejascan.models.evidence import Digest
 from dejascan.models.types import Matcher
 
-from ..store.scans import COMPARABLE, Scan, load_scans
+from ..store.scans import COMPARABLE, Scan, load_scans, on_two_occasions
 from .comparisons import ALL_PAIRS_UP_TO, Comparisons
 
 
@@ -28,5 +28,5 @@ def find_identical(db: Session, scans: Sequence[Scan], found: Comparisons) -> No
         for other in others:
             if other.id != scan.id and other.sha256 == scan.sha256:
                 found.add(scan, other, Matcher.DIGEST, digest=Digest.VALUES)
-            elif other.record_id != scan.record_id:
+            elif other.record_id != scan.record_id or on_two_occasions(scan, other):
                 found.add(scan, other, Matcher.DIGEST, digest=Digest.RANKS)

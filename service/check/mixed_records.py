@@ -1,4 +1,4 @@
-"""Two people under one ID: sorts each record's scans by whom they show."""
+"""Sorts each record's scans by whom they show, which verifies visits or finds two people."""
 
 import itertools
 from collections import defaultdict
@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import ScanRow, SignatureRow
@@ -39,9 +40,14 @@ def find_mixed(
     """Judges each of the scans' records afresh, since a new scan can join two sets into one."""
     touched = {scan.record_id for scan in scans}
     people: DisjointSets[Scan] = DisjointSets()
+    for known in found.within_records(touched):
+        if is_match(known.evidence) and not found.decider.is_outdated(known):
+            people.join(known.a, known.b)
     suspects: dict[frozenset[int], tuple[Scan, Scan, IdentityMethod]] = {}
+    able: set[int] = set()
     for method in (method for method in workspace.methods if method.can_prove_different):
         for members in _by_record(db, method, touched):
+            able |= {member.scan.id for member in members if member.able}
             for a, b in _suspects(method, members, people):
                 suspects.setdefault(frozenset((a.id, b.id)), (a, b, method))
     jobs = (
@@ -66,9 +72,19 @@ def find_mixed(
                 found.add_registration(old.a, old.b, (), Evidence())
     linked = _linked_visits(people)
     for a, b, _ in suspects.values():
-        if people[a] is not people[b] and frozenset((_visit(a), _visit(b))) not in linked:
+        apart = people[a] is not people[b] and frozenset((a.visit, b.visit)) not in linked
+        if apart and {a.id, b.id} <= able:
             main, stray = (tuple(sorted(scan.id for scan in people[own])) for own in (b, a))
             found.add(a, b, Matcher.RECORD, people=People(main, stray))
+    _store_people(db, touched, people)
+
+
+def _store_people(db: Session, record_ids: set[int], people: DisjointSets[Scan]) -> None:
+    firsts = ((min(scan.id for scan in own), own) for own in people.all() if len(own) > 1)
+    wanted = {scan.id: first for first, own in firsts for scan in own}
+    stored = db.execute(select(ScanRow.id, ScanRow.person).where(ScanRow.record_id.in_(record_ids)))
+    if rows := [{"id": n, "person": wanted.get(n)} for n, old in stored if old != wanted.get(n)]:
+        db.execute(update(ScanRow), rows)
 
 
 def _is_settled(found: Comparisons, a: Scan, b: Scan) -> bool:
@@ -79,7 +95,7 @@ def _is_settled(found: Comparisons, a: Scan, b: Scan) -> bool:
 
 
 def _by_record(db: Session, method: IdentityMethod, record_ids: set[int]) -> list[list[_Member]]:
-    """The scans that the method applies to, for each record in which two could be told apart."""
+    """The scans that the method applies to, for each record in which that could tell."""
     able = SignatureRow.well_measured & ~ScanRow.irregular
     query = SCANS.add_columns(SignatureRow.embedding, SignatureRow.quality, able).join(SignatureRow)
     query = query.where(COMPARABLE, SignatureRow.method == method.name)
@@ -89,7 +105,11 @@ def _by_record(db: Session, method: IdentityMethod, record_ids: set[int]) -> lis
     ):
         scan = Scan._make(columns)
         records[scan.record_id].append(_Member(scan, embedding, quality, bool(is_able)))
-    return [own for own in records.values() if sum(member.able for member in own) > 1]
+    return [own for own in records.values() if sum(m.able for m in own) > 1 or _revisited(own)]
+
+
+def _revisited(members: list[_Member]) -> bool:
+    return len({member.scan.session for member in members}) > 1
 
 
 def _suspects(
@@ -97,19 +117,21 @@ def _suspects(
 ) -> Iterator[tuple[Scan, Scan]]:
     """Joins the scans that are surely alike, and pairs the others with the best of larger sets.
 
-    A scan is held against its own visit first, as that may be all that shows a stray series.
+    A scan is held against its own visit first, as that may be all that shows a stray series. A
+    poor scan cannot show two people, but it can still verify a visit.
     """
     affinities = method.affinities([member.embedding for member in members])
     for one, other in np.argwhere(affinities >= method.sure_affinity).tolist():
         people.join(members[one].scan, members[other].scan)
     ranks = [(-len(people[m.scan]), min(scan.id for scan in people[m.scan])) for m in members]
+    revisited = _revisited(members)
     for n, stray in enumerate(members):
         rivals = [
-            (_visit(other.scan) == _visit(stray.scan), affinity + other.quality, other.scan)
+            (other.able, other.scan.visit == stray.scan.visit, affinity + other.quality, other.scan)
             for other, affinity, rank in zip(members, affinities[n], ranks, strict=True)
-            if stray.able and other.able and rank < ranks[n]
+            if rank < ranks[n] and (revisited or (stray.able and other.able))
         ]
-        for *_, scan in sorted(rivals, key=lambda rival: rival[:2])[-COMPARED_WITH:]:
+        for *_, scan in sorted(rivals, key=lambda rival: rival[:3])[-COMPARED_WITH:]:
             yield stray.scan, scan
 
 
@@ -118,9 +140,5 @@ def _linked_visits(people: DisjointSets[Scan]) -> set[frozenset[tuple[int, str]]
     return {
         frozenset(visits)
         for person in people.all()
-        for visits in itertools.combinations({_visit(scan) for scan in person if scan.session}, 2)
+        for visits in itertools.combinations({scan.visit for scan in person if scan.session}, 2)
     }
-
-
-def _visit(scan: Scan) -> tuple[int, str]:
-    return scan.record_id, scan.session

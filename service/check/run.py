@@ -8,10 +8,10 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import PairRow, ScanRow, SourceRow
 from dejascan.adapters.db.state import get_state, set_state
-from dejascan.adapters.db.values import JobState
 from dejascan.models.types import Status
 
 from ..cases.components import Components
+from ..intake.refile import is_folder_moving
 from ..store.scans import COMPARABLE, PENDING, SCAN_STATES, Scan, ScanEvent, load_scans
 from ..store.sources import SOURCE_STATES, SourceEvent
 from ..workers.progress import Progress
@@ -22,6 +22,7 @@ from .decide import Decider
 from .exact import find_identical
 from .index import LiveIndex
 from .mixed_records import find_mixed
+from .other_visits import find_in_other_visits
 from .outdated import verify_outdated
 from .shared_uids import find_shared_uids
 from .verifier import Verifier
@@ -34,8 +35,8 @@ def check_scans(
 ) -> None:
     with workspace.db() as db:
         decider = Decider(workspace, db)
-        if db.scalar(select(SourceRow.id).filter_by(job_state=JobState.GONE).limit(1)):
-            return  # a moved file would be flagged as a copy of itself
+        if is_folder_moving(db):
+            return  # its scans would be flagged as copies of themselves
         decider.follow_thresholds(db)
         _follow_search(workspace, db, decider)
         if not workspace.settings.check.include_derived:
@@ -52,6 +53,7 @@ def check_scans(
             verify_outdated(verifier, found)
             find_similar(db, search(db, index, scans), verifier, found)
             find_shared_uids(db, scans, verifier, found)
+            find_in_other_visits(db, scans, verifier, found)
             find_mixed(workspace, db, scans, workers, found)
             found.store(db)
             _conclude(db, scans, found)

@@ -9,7 +9,7 @@ from dejascan.adapters.db.schema import InstanceRow, ScanRow
 from dejascan.models.evidence import SharedUids
 from dejascan.models.types import Matcher
 
-from ..store.scans import COMPARABLE, Scan, load_scans
+from ..store.scans import COMPARABLE, Scan, load_scans, on_two_occasions
 from .comparisons import ALL_PAIRS_UP_TO, Comparisons
 from .verifier import Candidate, Verifier, is_match
 
@@ -26,7 +26,11 @@ def find_shared_uids(
     for scan in load_scans(db, ScanRow.id.in_([scan.id for scan in scans]), shares):
         for other in _sharing_with(db, scan):
             uids = _count(db, scan, other)
-            if uids.other_pixels or other.record_id != scan.record_id:
+            if (
+                uids.other_pixels
+                or other.record_id != scan.record_id
+                or on_two_occasions(scan, other)
+            ):
                 counted.setdefault(frozenset((scan.id, other.id)), (scan, other, uids))
     unmatched = {
         key: Candidate(a, b, frozenset([Matcher.UIDS]))

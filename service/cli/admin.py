@@ -9,7 +9,7 @@ import typer
 
 from dejascan.adapters.errors import UserError
 
-from .options import Config, Folder, opened
+from .options import AsJson, Config, Folder, note, opened
 from .terminal import counted, say
 
 commands = typer.Typer()
@@ -46,7 +46,7 @@ def doctor(workspace: Folder, config: Config = None) -> None:
 def status(
     workspace: Folder,
     config: Config = None,
-    as_json: Annotated[bool, typer.Option("--json")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show the backlog, checks, cases, sweeps and outbox."""
     from ..admin.status import overall_status
@@ -56,9 +56,13 @@ def status(
         print(json.dumps(asdict(now), indent=2, default=str))
         return
     taken = max(sum(now.scans.values()) - now.scans["skipped"], 1)
+    for problem in now.problems:
+        say(f"PROBLEM: {problem}")
     say(f"Service: {'running' if now.running else 'not running'}, {now.free_gb} GB free")
     say(f"Backlog: {counted(now.backlog).replace('_', ' ')}")
     say(f"Scans:   {counted(now.scans)}; {now.quarantined:,} series in quarantine")
+    for failure in now.failures:
+        say(f"Failed:  {failure.scan}: {failure.reason}")
     say("Checks:  " + ", ".join(f"{name} {n / taken:.0%}" for name, n in now.checks.items()))
     say(f"Cases:   {now.open_cases:,} open")
     if now.baseline_held:
@@ -136,7 +140,8 @@ def forget(
 
     here, record = opened(workspace, config), Record(dataset, subject)
     if allow_again:
-        here.forgotten.discard(record)
+        for entry in (record, Record("", subject)):
+            here.forgotten.discard(entry)
         say("It will be taken in again.")
     elif yes or typer.confirm("Remove this record for good?", abort=True):
         scans, reports = forget(here, record)
@@ -147,11 +152,29 @@ def forget(
 
 
 @commands.command()
+def activity(
+    out: Annotated[Path, typer.Argument(help="The CSV file to write.")],
+    workspace: Folder,
+    config: Config = None,
+) -> None:
+    """Export who decided, viewed, submitted and exported what, and when."""
+    from dejascan.adapters.formats.csv_files import write_table
+
+    from ..reports.lists import ACTIVITY_COLUMNS, activity_rows
+
+    note(here := opened(workspace, config), "exported", "the activity log")
+    with here.db() as db:
+        write_table(out, ACTIVITY_COLUMNS.split(), rows := activity_rows(db))
+    say(f"Wrote {len(rows):,} rows to {out}.")
+
+
+@commands.command()
 def backup(file: Backup, workspace: Folder, config: Config = None) -> None:
     """Save the workspace to one file. The service may be running."""
     from ..admin.backup import back_up
 
-    back_up(opened(workspace, config), file)
+    back_up(here := opened(workspace, config), file)
+    note(here, "exported", "a backup")
     say(f"Wrote {file}. It holds patient data and secrets.")
 
 

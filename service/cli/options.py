@@ -25,6 +25,7 @@ Config = Annotated[
 Sources = Annotated[
     list[Path], typer.Argument(help="Folders of DICOM or NIfTI, BIDS roots, or manifest CSVs.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")
 ]
@@ -40,3 +41,11 @@ def opened(
     if scheduler:
         os.environ["DEJASCAN_COMPUTE__SCHEDULER"] = scheduler
     return Workspace(folder, config, create=create)
+
+
+def note(workspace: "Workspace", action: str, what: str) -> None:
+    """Logs what a command did, under the name of the account that ran it."""
+    from ..store.activity import note_activity
+
+    account = os.environ.get("SUDO_USER") or os.environ.get("USER") or f"user {os.getuid()}"
+    note_activity(workspace, f"{account} (command line)", action, what)

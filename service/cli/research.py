@@ -8,7 +8,7 @@ import typer
 
 from dejascan.adapters.errors import UserError
 
-from .options import Config, Folder, opened
+from .options import Config, Folder, note, opened
 from .terminal import counted, say
 
 if TYPE_CHECKING:
@@ -126,7 +126,8 @@ def export_codes(
     """Write codes for another site. They hold no images or IDs."""
     from ..reports import exchange
 
-    count = exchange.export_codes(opened(workspace, config), out, dataset or ())
+    count = exchange.export_codes(here := opened(workspace, config), out, dataset or ())
+    note(here, "exported", f"the codes of {count} scans")
     say(f"Wrote {count:,} scans to {out}.")
 
 

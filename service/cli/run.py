@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .options import Config, Folder, Scheduler, Sources, opened
+from .options import Config, Folder, Scheduler, Sources, note, opened
 from .terminal import progress_bars, say, show_summary
 
 commands = typer.Typer()
@@ -19,6 +19,10 @@ def audit(
         list[str] | None, typer.Option(help="Take only paths that match, such as '*_T1w.nii.gz'.")
     ] = None,
     exclude: Annotated[list[str] | None, typer.Option(help="Leave out paths that match.")] = None,
+    pattern: Annotated[
+        str,
+        typer.Option(help="Where paths name the record, as in '{dataset}/{subject}/{session}'."),
+    ] = "",
     scheduler: Scheduler = None,
 ) -> None:
     """Check folders or manifests, and write reports. A second run does only what changed."""
@@ -28,9 +32,10 @@ def audit(
     from ..intake import folders
 
     folders.check_audit_paths(sources)
+    patterns = Patterns(include or (), exclude or (), pattern)
     here = opened(workspace, config, create=True, scheduler=scheduler)
     with progress_bars() as progress:
-        summary = audit.audit(here, sources, Patterns(include or (), exclude or ()), progress)
+        summary = audit.audit(here, sources, patterns, progress)
     show_summary(summary)
 
 
@@ -84,4 +89,5 @@ def report(workspace: Folder, config: Config = None) -> None:
     """Write the reports again, with the decisions made since."""
     from ..reports.tables import write_reports
 
-    show_summary(write_reports(opened(workspace, config)))
+    show_summary(write_reports(here := opened(workspace, config)))
+    note(here, "exported", "the reports")

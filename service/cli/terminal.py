@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from dejascan.models.types import IdentityStatus
+
 from ..workers.progress import Progress
 
 if TYPE_CHECKING:
@@ -69,6 +71,12 @@ def show_summary(summary: "Summary") -> None:
         say(f"        {count:,} {status}: {reason}")
     if len(summary.reasons) > SHOWN_REASONS:
         say("        more reasons are in scans.csv")
+    if summary.removed:
+        say(f"Gone:   {len(summary.removed):,} scans are no longer there, and were removed")
+        for label in summary.removed[:SHOWN_REASONS]:
+            say(f"        {label}")
+    share = summary.identities[IdentityStatus.CANNOT_TELL] / max(summary.identities.total(), 1)
+    say(f"Visits: {counted(summary.identities)}; {share:.1%} could not be judged")
     say(f"Checks: {counted(summary.checks)}")
     say(f"Pairs:  {counted(summary.pairs)}")
     say(f"Cases:  {counted(summary.cases)}")

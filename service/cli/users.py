@@ -25,18 +25,26 @@ def add(
     no_password: Annotated[
         bool, typer.Option("--no-password", help="For a proxy's or a token's user.")
     ] = False,
+    create: Annotated[
+        bool, typer.Option("--create", help="Make the workspace if there is none yet.")
+    ] = False,
 ) -> None:
     """Add a user, or replace one's password and grants. The password is asked for, or piped in."""
-    from ..review.accounts import grants_of, save_user
+    from ..review.accounts import ALL_DATASETS, OWNER, grants_of, save_user
+    from ..review.views import datasets
+    from ..workspace import CONFIG_NAME
 
     grants, password = grants_of(viewer or (), reviewer or ()), None
-    here = opened(workspace, config, create=True)
+    here = opened(workspace, config, create=create or (workspace / CONFIG_NAME).is_file())
     if not no_password and sys.stdin.isatty():
         password = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
     elif not no_password:
         password = sys.stdin.readline().rstrip("\r\n")
     with here.db() as db:
         save_user(db, name, password, grants)
+        known = {ALL_DATASETS, *datasets(db, OWNER)}
+    for dataset in sorted(grants.keys() - known):
+        say(f"Warning: there is no dataset {dataset} yet. Names must match exactly.")
     say(f"Saved {name}.")
 
 

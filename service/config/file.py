@@ -51,6 +51,7 @@ EXAMPLES = {
     "since": "2015-01-01",
     "until": "2030-12-31",
     "hours": '"20:00-06:00"',
+    "pattern": '"{dataset}/{subject}/{session}"',
     "path": '"/data/bids"',
 }
 

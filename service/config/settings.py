@@ -207,20 +207,19 @@ class StorageSettings(Section):
 
 
 class DatasetSettings(Section):
-    """Domains of patient IDs. The same PatientID in two datasets is two records."""
+    """Domains of patient IDs. A change also applies to the series that are there."""
 
     default: str = Field(default="pacs", min_length=1)
     """The dataset of DICOM that no mapping below names."""
     by_issuer: dict[str, str] = {}
-    """Datasets by IssuerOfPatientID."""
+    """Datasets by IssuerOfPatientID. Issuers that are given one dataset share their IDs."""
     by_ae_title: dict[str, str] = {}
     """Datasets by calling AE title, where the issuer names none."""
     by_institution: dict[str, str] = {}
     """Datasets by InstitutionName, where neither of those names one."""
-
-    def of(self, issuer: str, ae_title: str, institution: str) -> str:
-        named = self.by_issuer.get(issuer) or self.by_ae_title.get(ae_title)
-        return named or self.by_institution.get(institution, self.default)
+    from_trial: bool = False
+    """Take the dataset, subject and visit from ClinicalTrialSiteID, ClinicalTrialSubjectID and
+    ClinicalTrialTimePointID, where a series has them."""
 
 
 class DigestSettings(Section):
@@ -242,6 +241,15 @@ class DigestSettings(Section):
     """If set, the mail server is logged in to, over STARTTLS."""
     smtp_password: Secret | None = None
     """The password for that."""
+
+
+class WebhookSettings(Section):
+    """A message for each upload's verdict, and for each case that opens or changes."""
+
+    url: Url | None = None
+    """Where to post them as JSON. A verdict holds the upload's dataset, subject and session."""
+    token: Secret | None = None
+    """A bearer token to send with them."""
 
 
 class PacsSettings(Section):
@@ -331,6 +339,8 @@ class FolderSettings(Section):
     """As `audit --include`."""
     exclude: list[str] = []
     """As `audit --exclude`."""
+    pattern: str = ""
+    """As `audit --pattern`."""
 
 
 class Settings(BaseSettings):
@@ -346,6 +356,7 @@ class Settings(BaseSettings):
     storage: StorageSettings = StorageSettings()
     datasets: DatasetSettings = DatasetSettings()
     digest: DigestSettings = DigestSettings()
+    webhook: WebhookSettings = WebhookSettings()
     pacs: dict[str, PacsSettings] = {}
     folder: dict[str, FolderSettings] = {}
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from sqlalchemy import ColumnElement, delete, insert, or_, select
 from sqlalchemy.orm import Session
 
+from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import (
     InstanceRow,
     ScanRow,
@@ -17,32 +18,45 @@ from dejascan.adapters.db.schema import (
     now,
 )
 from dejascan.adapters.db.values import JobState
-from dejascan.models.types import Format, Status
+from dejascan.models.types import Format, ScanAttributes, Status
 
+from ..store.cases import mark_stale
 from ..store.comparisons import forget_evidence
 from ..store.fingerprints import fingerprint_row
 from ..store.pairs import remove_pairs
-from ..store.scans import SCAN_STATES, ScanEvent
+from ..store.scans import SCAN_STATES, ScanEvent, on_two_occasions
 from ..store.sources import SOURCE_STATES, SourceEvent
+from ..store.uploads import is_upload
 from ..workers.jobs import run_each
 from ..workers.progress import Progress
 from ..workers.read import ReadScan, not_read, read_dicom_source, read_nifti_source
 from ..workspace import Workspace
 
+CONTENT_DIGITS = 8  # of a digest: enough to tell that a scan has changed, and too few to find it by
 WAITING_SOURCES = select(SourceRow.id).filter_by(job_state=JobState.WAITING).order_by(SourceRow.id)
+_NO_SCAN: dict[str, object] = {
+    "part": "",
+    "study_uid": "",
+    "series_uid": "",
+    "derived": False,
+    "irregular": False,
+}
+_NO_SCAN |= {"attributes": ScanAttributes(), "study_tags": {}, "slices": []}
 
 
 def read_sources(
     workspace: Workspace, db: Session, ids: Sequence[int], workers: Executor, progress: Progress
 ) -> Iterator[str]:
     """Commits each source as it is read. Yields the keys of previews that wait to be measured."""
-    done = itertools.count(1)
+    readable = _list_unusable(db, ids)
+    done = itertools.count(1 + len(ids) - len(readable))
 
     def jobs() -> Iterator[tuple[SourceRow, Callable[[], list[ReadScan]]]]:
-        for source in filter(None, (db.get(SourceRow, n) for n in ids)):
+        for source in filter(None, (db.get(SourceRow, n) for n in readable)):
             if source.problem:
                 unusable = ReadScan("", source.problem.status, source.problem.reason)
                 _store(workspace, db, source, [unusable])
+                db.commit()
                 progress("Reading", next(done), len(ids))
             else:
                 db.commit()
@@ -57,6 +71,35 @@ def read_sources(
         yield from (
             f.key for row in rows if (f := row.fingerprint) and f.job_state is JobState.WAITING
         )
+
+
+def _list_unusable(db: Session, ids: Sequence[int]) -> list[int]:
+    """Gives each new source that needs no reading its row, many at once. Returns the others."""
+    listed: set[int] = set()
+    new = ~select(ScanRow.id).where(ScanRow.source_id == SourceRow.id).exists()
+    columns = select(SourceRow.id, SourceRow.record_id, SourceRow.session, SourceRow.problem)
+    for part in in_parts(ids):
+        unusable = columns.where(SourceRow.id.in_(part), SourceRow.problem.is_not(None), new)
+        sources = db.execute(unusable).all()
+        for status, state in ((Status.SKIPPED, JobState.DONE), (Status.FAILED, JobState.FAILED)):
+            own = {source.id: source for source in sources if source.problem.status is status}
+            read = (
+                SOURCE_STATES.fire(db, SourceEvent.READ, SourceRow.id.in_(own), to=state)
+                if own
+                else []
+            )
+            rows = [
+                {"source_id": n, "record_id": own[n].record_id, "session": own[n].session}
+                | SCAN_STATES.values(ScanEvent.READ, status)
+                | _NO_SCAN
+                | {"reason": own[n].problem.reason}
+                for n in sorted(read)
+            ]
+            if rows:
+                db.execute(insert(ScanRow), rows)
+            listed |= own.keys()
+        db.commit()
+    return [n for n in ids if n not in listed]
 
 
 def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadScan]]:
@@ -112,7 +155,7 @@ def _set_aside(db: Session, old: dict[str, ScanRow], scans: list[ReadScan]) -> d
 
 def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | None:
     """The scan that this one was before it was moved or re-filed, whose ID it keeps."""
-    if not scan.ranks:
+    if not scan.ranks or is_upload(source.origin):
         return None
     same_place = or_(ScanRow.record_id == source.record_id, SourceRow.label == source.label)
     twins = (
@@ -121,7 +164,7 @@ def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | No
         .where(ScanRow.ranks == scan.ranks, ScanRow.sha256 == scan.sha256)
     )
     for twin in db.scalars(twins.where(same_place, ScanRow.source_id != source.id)):
-        audited = twin.source.format is not Format.RECEIVED
+        audited = twin.source.origin.startswith("/") and twin.session == source.session
         if twin.source.job_state is JobState.GONE or (
             audited and not Path(twin.source.files[0]).exists()
         ):
@@ -139,7 +182,10 @@ def _fill(
     original = _original(db, row, source, scan, slices)
     was = (row.sha256, row.fingerprint_id, row.repeat_of)
     same_voxels = was == (scan.sha256, fingerprint and fingerprint.id, None) and not original
-    same = same_voxels and (row.record_id, row.slices) == (source.record_id, slices)
+    place = source.record_id, source.session, slices
+    same = same_voxels and (row.record_id, row.session, row.slices) == place
+    if not (row.id and (row.sha256 == scan.sha256 or _has_grown(db, row, scan))):
+        row.content, row.person = (scan.sha256 or "")[:CONTENT_DIGITS], None
     if row.id and not same:
         _invalidate(db, row, same_voxels=same_voxels)
     if not (same and row.status is Status.CHECKED):
@@ -157,9 +203,18 @@ def _fill(
         row.reason = f"the same record, UIDs and pixels as scan {original}"
     db.add(row)
     db.flush()
+    db.expire(row, ["source", "record"])  # or a second twin could take this scan over again
     if row.ranks and scan.instances and not same:
         instances = [{"uid": u, "scan_id": row.id, "pixels": p} for u, p in scan.instances.items()]
         db.execute(insert(InstanceRow), instances)
+
+
+def _has_grown(db: Session, row: ScanRow, scan: ReadScan) -> bool:
+    """Whether the scan has only gained or lost instances, and so is still the one that was seen."""
+    held = select(InstanceRow.uid, InstanceRow.pixels).filter_by(scan_id=row.id)
+    old = {(uid, pixels) for uid, pixels in db.execute(held) if pixels is not None}
+    new = set(scan.instances.items())
+    return bool(old and new) and (old <= new or new <= old)
 
 
 def _original(
@@ -167,17 +222,16 @@ def _original(
 ) -> int | None:
     """Finds the scan that has the same record, UIDs and pixels.
 
-    The same DICOM, from a folder and over the network, is one scan.
+    The same DICOM, from a folder and over the network, is one scan, unless it is filed under two
+    visits.
     """
     if not (scan.study_tags and scan.ranks):
         return None
     twins = select(ScanRow).filter_by(
         ranks=scan.ranks, sha256=scan.sha256, record_id=source.record_id
     )
-    return next(
-        (t.id for t in db.scalars(twins) if t is not row and t.study_tags and t.slices == slices),
-        None,
-    )
+    alike = (t for t in db.scalars(twins) if t is not row and t.study_tags and t.slices == slices)
+    return next((twin.id for twin in alike if not on_two_occasions(twin, source)), None)
 
 
 def _invalidate(db: Session, row: ScanRow, *, same_voxels: bool = False) -> None:
@@ -196,4 +250,5 @@ def remove_gone(db: Session, *which: ColumnElement[bool]) -> bool:
     for row in db.scalars(select(ScanRow).where(ScanRow.source_id.in_(gone))).all():
         _invalidate(db, row)
     db.execute(delete(SourceRow).where(SourceRow.id.in_(gone)))
+    mark_stale(db)
     return True

@@ -25,7 +25,7 @@ from dejascan.models.types import Format, Problem, Record, Status
 from ..store.sources import Source, unusable
 from ..workers.progress import Progress
 from ..workspace import Workspace
-from .dicom_folders import series_in
+from .dicom_folders import Given, Listing, series_in
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt")
 
@@ -54,7 +54,7 @@ class Discovery:
 
     def sources(self, path: Path) -> list[Source]:
         if is_nifti(path.name) and not path.is_dir():
-            return [_nifti(str(path), _record(self._dataset(path.parent), path.name), path.name)]
+            return [_nifti(str(path), _by_name(self._dataset(path.parent), path.name), path.name)]
         if not path.is_dir():
             return list(self._manifest(path))
         found, listings = self._folder(path)
@@ -67,38 +67,32 @@ class Discovery:
         return found
 
     def _manifest(self, manifest: Path) -> Iterator[Source]:
-        listings: dict[str, list[tuple[Folder, Record]]] = defaultdict(list)  # by session
+        listings: list[Listing] = []
         listed_alone = set()
         for _, row in read_table(manifest, ("path", "dataset", "subject"), ("session",)):
             path = Path(absolute(manifest.parent / row["path"].replace("\\", "/")))
-            record = Record(row["dataset"], row["subject"])
+            given = Given(Record(row["dataset"], row["subject"]), row["session"])
             if path.is_dir():
-                found, folders = self._folder(path, record)
-                listings[row["session"]] += folders
+                found, folders = self._folder(path, given)
+                listings += folders
+                yield from found
                 if not (found or folders):
-                    found = [unusable(str(path), record, Status.FAILED, "an empty folder")]
+                    yield unusable(str(path), given.record, Status.FAILED, "an empty folder")
             elif is_nifti(path.name):
-                found = [_nifti(str(path), record, "", self._patterns.objection(row["path"]))]
+                yield _nifti(str(path), given, "", self._patterns.objection(row["path"]))
             else:
-                alone = Folder(path.parent, "", None, [path.name])
-                listings[row["session"]].append((alone, record))
+                listings.append((Folder(path.parent, "", None, [path.name]), given))
                 listed_alone.add((str(path),))
-                continue
-            for source in found:
-                yield replace(source, session=row["session"] or source.session)
-        for session, own in listings.items():
-            for source in series_in(self._workspace, own, self._workers, self._progress):
-                label = source.files[0] if tuple(source.files) in listed_alone else source.label
-                yield replace(source, label=label, session=session or source.session)
+        for source in series_in(self._workspace, listings, self._workers, self._progress):
+            alone = tuple(source.files) in listed_alone
+            yield replace(source, label=source.files[0]) if alone else source
 
-    def _folder(
-        self, root: Path, given: Record | None = None
-    ) -> tuple[list[Source], list[tuple[Folder, Record]]]:
+    def _folder(self, root: Path, given: Given | None = None) -> tuple[list[Source], list[Listing]]:
         """Walks a folder. Returns the sources that names tell, and the files that may be DICOM."""
         found, listings = [], []
         for folder in walk(root, self._workspace.folder):
             home = folder.bids_root or root
-            record = given or Record(self._dataset(home), "")
+            record = given.record if given else Record(self._dataset(home), "")
             if folder.problem:
                 found.append(unusable(str(folder.path), record, Status.FAILED, folder.problem))
             others: dict[str, list[str]] = defaultdict(list)  # by why they are left out
@@ -108,16 +102,27 @@ class Discovery:
                 in_bids = inside if folder.bids_root else ""
                 why = self._patterns.objection(folder.relative + name, in_bids)
                 if is_nifti(name):
-                    own = given or _record(record.dataset, inside)
-                    found.append(_nifti(path, own, inside, why))
+                    own = given or self._by_pattern(record, folder.relative + name)
+                    found.append(_nifti(path, own or _by_name(record.dataset, inside), inside, why))
                 else:
                     others[why].append(name)
             if names := others.pop("", None):
-                listings.append((replace(folder, names=names), record))
+                own = given or self._by_pattern(record, folder.relative)
+                listings.append((replace(folder, names=names), own or Given(record)))
             if others:
                 left_out = Problem(Status.SKIPPED, min(others))
                 found.append(Source(str(folder.path), Format.DICOM, record, problem=left_out))
         return found, listings
+
+    def _by_pattern(self, record: Record, relative: str) -> Given | None:
+        if not self._patterns.layout:
+            return None
+        if not (names := self._patterns.names(relative)):
+            return Given(
+                record, problem=Problem(Status.FAILED, "its path does not fit the pattern")
+            )
+        record = Record(names.get("dataset", record.dataset), names["subject"])
+        return Given(record, names.get("session", ""))
 
     def _name_dataset(self, folder: Path) -> str:
         """The folder's name, with as many parents as tell it from another audited folder."""
@@ -132,16 +137,16 @@ class Discovery:
         return name
 
 
-def _record(dataset: str, inside: str) -> Record:
+def _by_name(dataset: str, inside: str) -> Given:
     """Names the record of a NIfTI file by its path.
 
     Without a `sub-` label, files share a record if their paths differ only in a contrast.
     """
-    return Record(dataset, bids_entity(inside, "sub") or without_contrast(stem_of(inside)))
+    return Given(Record(dataset, bids_entity(inside, "sub") or without_contrast(stem_of(inside))))
 
 
-def _nifti(path: str, record: Record, inside: str, left_out: str = "") -> Source:
+def _nifti(path: str, given: Given, inside: str, left_out: str = "") -> Source:
     signature = f"{stamp(path)} {stamp(f'{stem_of(path)}.json')}"
-    problem = Problem(Status.SKIPPED, left_out) if left_out else None
-    session = bids_entity(inside, "ses")
-    return Source(path, Format.NIFTI, record, session, [path], signature, problem=problem)
+    problem = Problem(Status.SKIPPED, left_out) if left_out else given.problem
+    session = given.session or bids_entity(inside, "ses")
+    return Source(path, Format.NIFTI, given.record, session, [path], signature, problem=problem)

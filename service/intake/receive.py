@@ -15,9 +15,9 @@ from dejascan.adapters.errors import UserError
 from dejascan.adapters.network.scp import Listener
 from dejascan.adapters.storage.forgotten import Forgotten
 from dejascan.adapters.storage.spool import Series, Spool
-from dejascan.models.types import Record
 
 from ..config.clients import server_tls
+from ..config.filing import place_of
 from ..config.logs import start_logging
 from ..config.settings import Settings
 
@@ -39,8 +39,9 @@ class Intake:
 
     def keep(self, header: Header, instance: bytes, ae_title: str) -> Series | None:
         """Gives the series to settle before answering. Reports are let go, or they would loop."""
-        dataset = self.settings.datasets.of(header.issuer, ae_title, header.institution)
-        if header.is_report or Record(dataset, header.subject) in self.forgotten:
+        filing = header.filing(ae_title)
+        place = place_of(self.settings.datasets, filing)
+        if header.is_report or place.is_in(self.forgotten):
             return None
         free = shutil.disk_usage(self.spool.folder.parent).free - len(instance)
         if free < self.settings.storage.least_free_gb * 1e9:
@@ -48,7 +49,13 @@ class Intake:
         named = (name for name, pacs in self.settings.pacs.items() if pacs.ae_title == ae_title)
         origin = self.swept or next(named, "")
         series = Series(
-            dataset, header.subject, header.study_uid, header.series_uid, origin, self.baseline
+            place.record.dataset,
+            header.subject,
+            header.study_uid,
+            header.series_uid,
+            origin,
+            self.baseline,
+            vars(filing),
         )
         self.spool.store(series, instance)
         return series

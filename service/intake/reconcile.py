@@ -6,20 +6,20 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Select, delete, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import HoldingRow, RecordRow, SourceRow
+from dejascan.adapters.db.schema import HoldingRow, SourceRow
 from dejascan.adapters.db.values import JobState
 from dejascan.adapters.dicom.header import subject_of
 from dejascan.adapters.network.listing import Row
 from dejascan.adapters.network.pacs import Pacs
 from dejascan.adapters.storage.spool import Series
-from dejascan.models.types import Format, Record
+from dejascan.models.types import Format
 
-from ..store.sources import SOURCE_STATES, SourceEvent, record_row
+from ..store.sources import SOURCE_STATES, SourceEvent
 
 # If this many studies, and half of all, vanish at once, a login has more likely lost its rights.
 MAX_VANISHED = 20
 
-Study = tuple[str, str]  # its Study Instance UID and subject
+Study = tuple[str, str]  # its Study Instance UID and PatientID
 
 
 def study_of(row: Row) -> Study:
@@ -27,8 +27,9 @@ def study_of(row: Row) -> Study:
 
 
 def sources_of(study: Study) -> Select:
-    received = select(SourceRow).filter_by(format=Format.RECEIVED, session=study[0])
-    return received.join(SourceRow.record).where(RecordRow.subject == study[1])
+    return select(SourceRow).filter_by(
+        format=Format.RECEIVED, study_uid=study[0], patient_id=study[1]
+    )
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Departures:
         nothing, if too many are missing.
         """
         held = select(HoldingRow.study_uid, HoldingRow.subject).filter_by(pacs=self.name)
-        routed = select(SourceRow.session, RecordRow.subject).join(SourceRow.record)
+        routed = select(SourceRow.study_uid, SourceRow.patient_id)
         routed = routed.where(SourceRow.origin == self.name, SourceRow.format == Format.RECEIVED)
         known = {(uid, subject) for uid, subject in self.db.execute(held.union(routed))}
         now_under: dict[Study, str | None] = {}
@@ -78,10 +79,9 @@ class Departures:
         for source in db.scalars(sources_of(study).where(*which)).all():
             if any(source.label in other.series for other in others):
                 continue
-            record = Record(source.record.dataset, moved_to or "")
-            key = Series(record.dataset, record.subject, study_uid, source.label).key
+            key = Series(source.record.dataset, moved_to or "", study_uid, source.label).key
             if moved_to and not db.scalar(select(SourceRow.id).filter_by(key=key)):
-                source.key, source.record, source.signature = key, record_row(db, record), ""
+                source.key, source.patient_id, source.signature = key, moved_to, ""
                 source.files, source.origin = [], self.name
                 SOURCE_STATES.apply(source, SourceEvent.REFILED)
                 self.refiled += 1

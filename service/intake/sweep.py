@@ -17,10 +17,11 @@ from dejascan.adapters.errors import PacsError, SkippedError, UnreadableError
 from dejascan.adapters.files import short_digest
 from dejascan.adapters.network.listing import Row, StudyListing, list_series
 from dejascan.adapters.storage.spool import Series
-from dejascan.models.types import Record
+from dejascan.models.types import Filing
 
 from ..config.clients import connect
 from ..config.cron import within_hours
+from ..config.filing import had_an_issuer, place_of
 from ..store.sources import register_received, set_whole
 from ..workers.progress import Progress, silently
 from ..workspace import Workspace
@@ -199,14 +200,12 @@ class Sweep:
     def _forgotten(self, subject: str) -> bool:
         """Whether the subject was forgotten, as far as a listing can tell.
 
-        Where only the images tell the dataset, they are fetched, and dropped on arrival.
+        Where only the images tell the record, they are fetched, and dropped on arrival.
         """
-        datasets = self.workspace.settings.datasets
-        record = Record(datasets.of("", self._settings.ae_title or "", ""), subject)
-        return (
-            not (datasets.by_issuer or datasets.by_institution)
-            and record in self.workspace.forgotten
-        )
+        datasets, forgotten = self.workspace.settings.datasets, self.workspace.forgotten
+        record = place_of(datasets, Filing(subject, ae_title=self._settings.ae_title or "")).record
+        by_images = datasets.by_issuer or datasets.by_institution or datasets.from_trial
+        return not by_images and record in forgotten and not had_an_issuer(record, forgotten)
 
     def _failed(self, error: PacsError) -> None:
         """Notes a failure. The sweep goes on unless the PACS no longer answers."""

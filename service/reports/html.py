@@ -2,11 +2,14 @@
 
 import base64
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import now
+from dejascan.adapters.db.schema import RecordRow, now
+from dejascan.adapters.db.state import get_state
 from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.files import durable
 
@@ -14,13 +17,14 @@ from ..cases.groups import Linkage
 from ..cases.sentences import describe_pair
 from ..review.accounts import OWNER
 from ..review.images import Shown, faceless_png
-from ..review.overlaps import levels, matrices
+from ..review.overlaps import Matrix, levels, matrices
 from ..review.rendering import STATIC, render
 from ..review.views import CaseSummary, Filters, queue, summary_of
 from ..store.pairs import strongest_first
 from ..workspace import Workspace
 
 PICTURED_CASES = 100  # the strongest
+MIN_BIDS_SUBJECTS = 5  # a folder with as many is a study, and its name may be shared
 
 
 def write_overview(
@@ -39,11 +43,28 @@ def write_overview(
     shared = {
         "summary": summary,
         "levels": levels(db, OWNER),
-        "matrices": matrices(db, OWNER),
         "written": now(),
         "style": (STATIC / "style.css").read_text("utf-8"),
         "script": (STATIC / "report.js").read_text("utf-8"),
     }
-    for name, listed in (("index.html", cases), ("counts.html", None)):
+    named = matrices(db, OWNER)
+    for name, listed, figures in (
+        ("index.html", cases, named),
+        ("counts.html", None, _nameless(db, named)),
+    ):
+        page = render("report.html", cases=listed, matrices=figures, **shared)
         with durable(folder / name) as file:
-            file.write(render("report.html", cases=listed, **shared).encode(errors="replace"))
+            file.write(page.encode(errors="replace"))
+
+
+def _nameless(db: Session, found: list[Matrix]) -> list[Matrix]:
+    """Numbers the datasets that are named after a folder, as that may be one patient's."""
+    subjects = select(func.count()).where(RecordRow.subject.startswith("sub-"))
+    folders = [
+        name
+        for name in sorted({name for matrix in found for name in matrix.datasets})
+        if get_state(db, f"dataset {name}")
+        and (db.scalar(subjects.where(RecordRow.dataset == name)) or 0) < MIN_BIDS_SUBJECTS
+    ]
+    numbered = {name: f"Folder {number}" for number, name in enumerate(folders, 1)}
+    return [replace(m, datasets=[numbered.get(n, n) for n in m.datasets]) for m in found]

@@ -1,7 +1,7 @@
 """The CSV reports. `docs/reports.md` describes their columns."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,15 +11,19 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import RecordRow, ScanRow, SourceRow
 from dejascan.adapters.formats.csv_files import write_table
-from dejascan.models.types import STANDING, Format, Kind, Status
+from dejascan.models.types import STANDING, Format, IdentityStatus, Kind, Status
 
+from ..cases.coverage import standing_pairs
 from ..cases.gather import linked_cases
 from ..cases.groups import Linkage
 from ..cases.sentences import describe_pair
+from ..cases.visits import NOT_CHECKED, Visit, load_visits
+from ..review.accounts import OWNER
 from ..store.pairs import Pair, strongest_first
 from ..store.scans import CHECKS
 from ..workspace import Workspace
 from .html import write_overview
+from .lists import WORKLIST_COLUMNS, worklist_rows
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Summary:
     statuses: Counter[Status] = field(default_factory=Counter)
     reasons: Counter[tuple[Status, str]] = field(default_factory=Counter)
     checks: Counter[str] = field(default_factory=Counter)
+    identities: Counter[IdentityStatus] = field(default_factory=Counter)  # of visits
+    removed: list[str] = field(default_factory=list)  # the scans that an audit no longer found
 
 
 def write_reports(workspace: Workspace) -> Summary:
@@ -39,7 +45,11 @@ def write_reports(workspace: Workspace) -> Summary:
         pairs = sorted(linkage.pairs, key=lambda p: (not p.case_id, p.case_id or 0, p.ids))
         standing = (case for case in linkage.cases.values() if case.status in STANDING)
         summary = Summary(folder, Counter(p.kind for p in pairs), Counter(c.kind for c in standing))
-        _write(folder / "scans.csv", SCAN_COLUMNS, _scan_rows(workspace, db, summary))
+        visits = load_visits(db)
+        summary.identities.update(visit.judged.identity for visit in visits)
+        _write(folder / "scans.csv", SCAN_COLUMNS, _scan_rows(workspace, db, summary, visits))
+        _write(folder / "visits.csv", VISIT_COLUMNS, _visit_rows(visits, linkage))
+        _write(folder / "worklist.csv", WORKLIST_COLUMNS, worklist_rows(db, OWNER))
         _write(folder / "pairs.csv", PAIR_COLUMNS, (_pair_row(pair, linkage) for pair in pairs))
         _write(folder / "cases.csv", CASE_COLUMNS, _case_rows(linkage))
         _write(folder / "groups.csv", "group dataset subject conflicts", _group_rows(linkage))
@@ -47,16 +57,19 @@ def write_reports(workspace: Workspace) -> Summary:
     return summary
 
 
-def _write(path: Path, columns: str, rows: Iterator[Sequence[object]]) -> None:
+def _write(path: Path, columns: str, rows: Iterable[Sequence[object]]) -> None:
     write_table(path, columns.split(), rows)
 
 
 SCAN_COLUMNS = """scan_id scan dataset subject session part status reason checks sha256 modality
-    shape spacing study_uid series_uid nifti"""
+    shape spacing study_uid series_uid nifti identity identity_reason"""
 
 
-def _scan_rows(workspace: Workspace, db: Session, summary: Summary) -> Iterator[Sequence[object]]:
+def _scan_rows(
+    workspace: Workspace, db: Session, summary: Summary, visits: list[Visit]
+) -> Iterator[Sequence[object]]:
     """Counts them into the summary on the way."""
+    judged = {scan_id: own for visit in visits for scan_id, own in visit.scans.items()}
     query = select(
         *(ScanRow.id, SourceRow.label, SourceRow.format, RecordRow.dataset, RecordRow.subject),
         *(ScanRow.session, ScanRow.part, ScanRow.status, ScanRow.reason, ScanRow.sha256),
@@ -83,7 +96,23 @@ def _scan_rows(workspace: Workspace, db: Session, summary: Summary) -> Iterator[
             scan.id, label, scan.dataset, scan.subject, scan.session,
             scan.part if scan.sha256 else "", scan.status, scan.reason, " ".join(checks),
             scan.sha256, shown.modality, shape, spacing, scan.study_uid, scan.series_uid,
-            scan.nifti and f"{workspace.folder}/{scan.nifti}",
+            scan.nifti and f"{workspace.folder}/{scan.nifti}", *judged.get(scan.id, NOT_CHECKED),
+        )  # fmt: skip
+
+
+VISIT_COLUMNS = "dataset subject session date identity reason scans cases"
+
+
+def _visit_rows(visits: list[Visit], linkage: Linkage) -> Iterator[Sequence[object]]:
+    cases = defaultdict(set)
+    for case_id, pairs in linkage.pairs_of.items():
+        for pair in standing_pairs(linkage.cases[case_id], pairs):
+            for scan in pair.scans:
+                cases[scan.visit].add(case_id)
+    for visit in visits:
+        yield (
+            visit.record.dataset, visit.record.subject, visit.session, visit.date, *visit.judged,
+            _spaced(visit.scans), _spaced(cases.get((visit.record_id, visit.session), ())),
         )  # fmt: skip
 
 
@@ -100,7 +129,9 @@ def _pair_row(pair: Pair, linkage: Linkage) -> Sequence[object]:
     )  # fmt: skip
 
 
-CASE_COLUMNS = "case kind score status person dataset subject pairs evidence linked_cases"
+CASE_COLUMNS = (
+    "case kind score status person dataset subject pairs evidence linked_cases topic stray"
+)
 
 
 def _case_rows(linkage: Linkage) -> Iterator[Sequence[object]]:
@@ -112,6 +143,7 @@ def _case_rows(linkage: Linkage) -> Iterator[Sequence[object]]:
             yield (
                 case.id, case.kind, case.score, case.status, "yes" if case.person else "no",
                 record.dataset, record.subject, len(pairs), evidence, _spaced(links[case.id]),
+                case.topic, _spaced(case.stray.scans if case.stray and case.stray.certain else ()),
             )  # fmt: skip
 
 

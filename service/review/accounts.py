@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import delete, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, delete, select, true
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from dejascan.adapters.db.schema import TokenRow, UserRow, now
+from dejascan.adapters.db.schema import RecordRow, TokenRow, UserRow, now
 from dejascan.adapters.errors import UserError
 from dejascan.models.types import Role
 
@@ -26,6 +26,20 @@ class Access:
 
     def sees(self, dataset: str) -> bool:
         return dataset in self.grants or ALL_DATASETS in self.grants
+
+    def limits(self, record_id: InstrumentedAttribute[int]) -> ColumnElement[bool]:
+        """Which rows belong to records that the user sees."""
+        if ALL_DATASETS in self.grants:
+            return true()
+        return record_id.in_(
+            select(RecordRow.id).where(RecordRow.dataset.in_(self.grants)).correlate(None)
+        )
+
+    def as_reviewer(self) -> "Access":
+        """The access without the datasets that the user may only view."""
+        return Access(
+            self.user, {d: role for d, role in self.grants.items() if role is Role.REVIEWER}
+        )
 
     def decides(self, datasets: Iterable[str]) -> bool:
         return all(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dejascan.adapters.errors import UnreadableError
-from dejascan.models.evidence import Transform
+from dejascan.models.evidence import Transform, stretch_of
 from dejascan.models.fingerprint import Preview
 from dejascan.models.types import Units
 from dejascan.models.volume import evenly_sampled, unpadded
@@ -18,6 +18,7 @@ from ..workers.scan_files import ScanFiles, load_original
 from ..workspace import Workspace
 
 MAX_SHARP_VOXELS = 20_000_000
+_ENDS = ("RL", "AP", "SI")
 # The Hounsfield value of each byte in which two CTs are shown. Most bytes go to soft tissue.
 HOUNSFIELD_LEVELS = np.interp(
     range(256), [0, 50, 80, 170, 200, 255], [-1000, -160, -10, 90, 240, 1700]
@@ -43,23 +44,23 @@ class Aligned:
     spacing: np.ndarray
     focus: np.ndarray  # the voxel to look at first
     mirrored: int | None  # which of the two is shown as its mirror image, to match the other
+    # For each scan and axis, the letters that its own header gives the axis's far and near end.
+    directions: tuple[list[str] | None, ...]
     sharp: bool  # made from the scans themselves, not their previews
     hounsfield: bool  # both are CTs, whose bytes stand for `HOUNSFIELD_LEVELS`
 
 
 def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) -> Aligned:
-    """Keeps the grid of the scan that shows more, and brings the other onto it."""
+    """Keeps the grid of the scan that has a header, or shows more, and brings the other onto it."""
     from scipy import ndimage  # slow to import, and most audits have nothing to picture
 
     scans = shown.a, shown.b
     previews = [scan.store.preview(scan.key) for scan in scans]
     forward = np.diag([*previews[1].extent / previews[0].extent, 1])
     forward = np.array(shown.transform) if shown.transform else forward
-    scale = abs(np.linalg.det(forward))
-    if 0.4 < scale < 2.5:
-        fixed = int(previews[1].extent.prod() > 1.05 * scale * previews[0].extent.prod())
-    else:  # one has lost its header
-        fixed = int(np.allclose(previews[0].native_spacing, 1))
+    scale, headerless = abs(np.linalg.det(forward)), _headerless(scans, previews, forward)
+    fixed = int(previews[1].extent.prod() > 1.05 * scale * previews[0].extent.prod())
+    fixed = fixed if headerless is None else 1 - headerless
     transform = np.linalg.inv(forward) if fixed else forward
     if hounsfield := all(preview.units is Units.HOUNSFIELD for preview in previews):
         previews = [replace(p, voxels=_hounsfield_bytes(p.levels)[p.voxels]) for p in previews]
@@ -88,23 +89,52 @@ def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) ->
         still.extent / still.voxels.shape,
         focus,
         mirrored=1 - fixed if np.linalg.det(forward) < 0 else None,
+        directions=tuple(
+            None if n == headerless else _directions(np.eye(4) if n == fixed else transform)
+            for n in (0, 1)
+        ),
         sharp=len(at_hand) == 2,
         hounsfield=hounsfield,
     )
 
 
-def faceless_png(shown: Shown) -> bytes:
+def faceless_png(shown: Shown, height: int = 120) -> bytes:
     """One axial slice of each, side by side, from which no face can be rebuilt."""
     from PIL import Image
 
     aligned = align_pair(shown, one_slice=True)
     pixels = np.hstack([volume[::-1, ::-1, 0].T for volume in aligned.volumes])
     width = round(
-        120 * pixels.shape[1] * aligned.spacing[0] / (pixels.shape[0] * aligned.spacing[1])
+        height * pixels.shape[1] * aligned.spacing[0] / (pixels.shape[0] * aligned.spacing[1])
     )
     encoded = io.BytesIO()
-    Image.fromarray(pixels).resize((min(max(width, 2), 480), 120)).save(encoded, "PNG")
+    Image.fromarray(pixels).resize((min(max(width, 2), 4 * height), height)).save(encoded, "PNG")
     return encoded.getvalue()
+
+
+def _headerless(
+    scans: tuple[ScanFiles, ...], previews: list[Preview], forward: np.ndarray
+) -> int | None:
+    """Which scan has 1 mm cubes that are no longer of the other's shape or order, if either has."""
+    if stretch_of(forward) < 0.1 and not _swaps(forward):
+        return None
+    cubes = [bool(np.allclose(preview.native_spacing, 1, atol=0.01)) for preview in previews]
+    if all(cubes):  # then it is the one that no identity method recognised as it lies
+        cubes = [next(_foci(scan), None) is None for scan in scans]
+    return cubes.index(True) if sum(cubes) == 1 else None
+
+
+def _swaps(transform: np.ndarray) -> bool:
+    return any(
+        own not in (usual, usual[::-1])
+        for own, usual in zip(_directions(transform), _ENDS, strict=True)
+    )
+
+
+def _directions(transform: np.ndarray) -> list[str]:
+    """Where each axis of the transform's source points in its target."""
+    nearest = ((column, np.abs(column).argmax()) for column in transform[:3, :3].T)
+    return [_ENDS[axis][:: 1 if column[axis] > 0 else -1] for column, axis in nearest]
 
 
 def _foci(scan: ScanFiles) -> Iterator[np.ndarray]:

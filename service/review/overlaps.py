@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
 from dejascan.adapters.db.schema import CaseRecordRow, CaseRow, PairRow, RecordRow, ScanRow
-from dejascan.models.types import Kind, Level
+from dejascan.models.types import Kind, Level, Status
 
 from ..store.cases import IS_STANDING
 from .accounts import Access
@@ -71,3 +71,36 @@ def levels(db: Session, access: Access) -> dict[Kind, Counter[Level]]:
         if access.sees(first) and access.sees(second):
             found[kind][Level.of(first == second, same_record, same_session)] += count
     return {kind: counts for kind, counts in found.items() if counts}
+
+
+@dataclass(frozen=True)
+class Size:
+    dataset: str
+    records: int
+    shared: int  # of its records, those in a standing case with another dataset
+    with_hidden: int  # of those, the ones shared with datasets that the user may not see
+
+
+def sizes(db: Session, access: Access) -> list[Size]:
+    members = select(CaseRecordRow.case_id, RecordRow.id, RecordRow.dataset).join(RecordRow)
+    cases = defaultdict(list)
+    for case_id, record_id, dataset in db.execute(members.join(CaseRow).where(IS_STANDING)):
+        cases[case_id].append((record_id, dataset))
+    shared, hidden = defaultdict(set), defaultdict(set)
+    for records in cases.values():
+        names = {dataset for _, dataset in records}
+        for record_id, dataset in records if len(names) > 1 else ():
+            shared[dataset].add(record_id)
+            if not all(map(access.sees, names)):
+                hidden[dataset].add(record_id)
+    filled = select(ScanRow.id).where(
+        ScanRow.record_id == RecordRow.id, ScanRow.status != Status.SKIPPED
+    )
+    counts = select(RecordRow.dataset, func.count()).where(RecordRow.subject != "", filled.exists())
+    return [
+        Size(name, count, len(shared[name]), len(hidden[name]))
+        for name, count in db.execute(
+            counts.group_by(RecordRow.dataset).order_by(RecordRow.dataset)
+        )
+        if access.sees(name)
+    ]

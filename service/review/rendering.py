@@ -5,16 +5,12 @@ from importlib.resources import files
 
 import jinja2
 
-from dejascan.models.types import Kind, Level
+from dejascan.models.types import JOINING, Kind, Level
 
 from ..cases import wording
 from ..cases.sentences import ANATOMY
 
 STATIC = files(__package__) / "static"
-
-
-def _date(text: str) -> str:
-    return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
 
 
 def _age(text: str) -> str:
@@ -40,9 +36,15 @@ _TEMPLATES.globals |= {
     "wording": wording,
     "anatomy": ANATOMY,
     "kinds": list(Kind),
+    "joining": JOINING,
     "all_levels": list(Level),
 }
-_TEMPLATES.filters |= {"date": _date, "age": _age, "odds": _odds, "number": "{:,}".format}
+_TEMPLATES.filters |= {
+    "date": wording.written_date,
+    "age": _age,
+    "odds": _odds,
+    "number": "{:,}".format,
+}
 _TEMPLATES.filters["twice"] = lambda name: (name, name)  # an option's value and its words
 
 

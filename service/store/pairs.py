@@ -25,7 +25,7 @@ from dejascan.models.evidence import Evidence
 from dejascan.models.types import Kind, Level, Matcher
 
 from .cases import mark_stale
-from .scans import Scan, load_scans
+from .scans import Scan, load_scans, on_two_occasions
 
 ScanIds = tuple[int, int]  # the lower first
 
@@ -66,6 +66,31 @@ class Pair(NamedTuple):
         return Level.of(a.dataset == b.dataset, a.record_id == b.record_id, a.session == b.session)
 
     @property
+    def within_record(self) -> bool:
+        return self.a.record_id == self.b.record_id
+
+    @property
+    def one_acquisition(self) -> bool:
+        return self.kind is Kind.COPY or self.basis in (Basis.DIGEST, Basis.NOISE)
+
+    @property
+    def repeats_a_visit(self) -> bool:
+        return self.within_record and self.one_acquisition and on_two_occasions(*self.scans)
+
+    @property
+    def only_uids_clash(self) -> bool:
+        """Whether the voxels do not match, so that the pair says nothing of who is shown."""
+        return self.kind is Kind.UID_CLASH and self.basis is Basis.UIDS
+
+    @property
+    def resent(self) -> bool:
+        """Whether the same instances came again under another PatientID of their dataset."""
+        a, b = self.scans
+        if (a.dataset, a.study_uid) != (b.dataset, b.study_uid) or a.patient_id == b.patient_id:
+            return False
+        return bool((uids := self.evidence.uids) and uids.same_pixels)
+
+    @property
     def shows_anatomy(self) -> bool:
         """Whether either scan looks like a person, or could not be judged."""
         return any(scan.anatomy or not scan.measured for scan in self.scans)
@@ -94,11 +119,15 @@ def pairs_of(db: Session, case_id: int) -> list[Pair]:
     return strongest_first(load_pairs(db, PairRow.case_id == case_id))
 
 
-_CERTAINTY = {kind: rank for rank, kind in enumerate(Kind)}
+# A mixed record's own pairs come before those that point to the stray visit's owner.
+_CERTAINTY = {kind: rank for rank, kind in enumerate(Kind)} | {Kind.MIXED_RECORD: -1}
 
 
 def strongest_first(pairs: Iterable[Pair]) -> list[Pair]:
-    return sorted(pairs, key=lambda p: (not p.shows_anatomy, _CERTAINTY[p.kind], -p.score, p.ids))
+    return sorted(
+        pairs,
+        key=lambda p: (not p.shows_anatomy, p.only_uids_clash, _CERTAINTY[p.kind], -p.score, p.ids),
+    )
 
 
 def store_verdicts(db: Session, verdicts: Mapping[ScanIds, Verdict | None]) -> None:

@@ -1,9 +1,9 @@
 """The owner of scans' statuses. It loads scans as plain values, which is many times faster."""
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from sqlalchemy import ColumnElement, case, exists, func, select
+from sqlalchemy import ColumnElement, case, exists, func, select, update
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import FingerprintRow, RecordRow, ScanRow, SignatureRow, SourceRow
@@ -13,6 +13,7 @@ from dejascan.models.types import Format, Record, Status
 
 from ..workers.scan_files import ScanFiles
 from ..workspace import Workspace
+from .cases import mark_stale
 from .transitions import StateMachine
 
 
@@ -46,6 +47,10 @@ class Scan(NamedTuple):
     label: str
     sha256: str
     ranks: str
+    content: str
+    person: int | None
+    study_uid: str
+    patient_id: str
     derived: bool
     modality: str
     converted: str | None  # the NIfTI made from DICOM, while it is kept
@@ -58,9 +63,16 @@ class Scan(NamedTuple):
     anatomy: bool | None
     well_measured: bool | None
 
+    def __hash__(self) -> int:
+        return self.id
+
     @property
     def record(self) -> Record:
         return Record(self.dataset, self.subject)
+
+    @property
+    def visit(self) -> tuple[int, str]:
+        return self.record_id, self.session
 
     def files(self, workspace: Workspace) -> ScanFiles:
         assert self.key
@@ -69,11 +81,28 @@ class Scan(NamedTuple):
         return ScanFiles(workspace.fingerprints, self.key, path, self.sha256, self.modality)
 
 
+class Filed(Protocol):
+    @property
+    def session(self) -> str: ...
+    @property
+    def study_uid(self) -> str: ...
+
+
+def on_two_occasions(a: Filed, b: Filed) -> bool:
+    """Whether two scans of a record are filed under different visits.
+
+    A scan without a session may be from any visit, and a study may be known by its UID and a name.
+    """
+    one_study = a.study_uid == b.study_uid and a.study_uid in (a.session, b.session)
+    return bool(a.session and b.session) and a.session != b.session and not one_study
+
+
 _MODALITY = func.coalesce(ScanRow.attributes["modality"].as_string(), "")
 SCANS = (
     select(
         *(ScanRow.id, ScanRow.record_id, RecordRow.dataset, RecordRow.subject, ScanRow.session),
-        *(SourceRow.label, ScanRow.sha256, ScanRow.ranks, ScanRow.derived, _MODALITY),
+        *(SourceRow.label, ScanRow.sha256, ScanRow.ranks, ScanRow.content, ScanRow.person),
+        *(ScanRow.study_uid, SourceRow.patient_id, ScanRow.derived, _MODALITY),
         ScanRow.nifti,
         case((SourceRow.format == Format.NIFTI, SourceRow.files)),
         *(ScanRow.fingerprint_id, FingerprintRow.key, FingerprintRow.job_state == JobState.DONE),
@@ -107,3 +136,11 @@ CHECKS = {
     **{method.name: _MEASURED & has_signature(method.name) for method in METHODS},
     "mixed_record": _MEASURED & FingerprintRow.well_measured & ~ScanRow.irregular,
 }
+
+
+def move_scans(db: Session, which: ColumnElement[bool], record_id: int, **values: object) -> None:
+    """Files scans under a record. They and the scans that they leave are checked again."""
+    left = select(ScanRow.record_id).where(which)
+    SCAN_STATES.fire(db, ScanEvent.CHECK_AGAIN, ScanRow.record_id.in_(left))
+    db.execute(update(ScanRow).where(which).values(record_id=record_id, person=None, **values))
+    mark_stale(db)

@@ -1,7 +1,7 @@
 """The owner of sources. Every input is registered here, and waits as a job until it is read."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,16 @@ from sqlalchemy import ColumnElement, insert, select, update
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.columns import storable
-from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import RecordRow, SourceRow
+from dejascan.adapters.db.schema import ScanRow, SourceRow, UploadRow
 from dejascan.adapters.db.values import JobState
 from dejascan.adapters.files import short_digest
 from dejascan.adapters.storage.spool import Series
-from dejascan.models.types import Format, Problem, Record, Status
+from dejascan.models.types import Filing, Format, Problem, Record, Status
 
 from ..workspace import Workspace
+from .cases import mark_stale
+from .records import file_series, record_ids
+from .scans import move_scans
 from .transitions import StateMachine
 
 
@@ -62,6 +64,7 @@ class Source:
     signature: str = ""
     series_uid: str = ""
     problem: Problem | None = None
+    filing: Filing | None = None
 
     @property
     def key(self) -> str:
@@ -74,12 +77,16 @@ def unusable(label: str, record: Record, status: Status, reason: str) -> Source:
 
 def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None:
     """Makes what was found under each audited path all that the workspace holds from it."""
-    current = {
-        source.key: (storable(origin), source)
-        for origin, sources in found.items()
-        for source in sources
-        if source.record not in workspace.forgotten
-    }
+    current: dict[str, tuple[str, Source]] = {}
+    masked = workspace.forgotten.masker()
+    for origin, source in ((origin, source) for origin, own in found.items() for source in own):
+        if source.problem and not source.record.subject:
+            source = replace(source, label=masked(source.label))
+        key = source.key
+        if key in current and current[key][1].session != source.session:  # one file, two visits
+            key = short_digest([key, source.session])
+        if source.record not in workspace.forgotten:
+            current[key] = storable(origin), source
     origins, labels = set(map(storable, found)), {storable(s.label) for _, s in current.values()}
     with workspace.db() as db:
         audited = db.connection().execute(_KNOWN.where(SourceRow.format != Format.RECEIVED))
@@ -89,7 +96,7 @@ def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None
             for key, (origin, source) in current.items()
             if _is_due(workspace, source, known.get(key))
         }
-        records = _record_ids(db, [source.record for _, source in due.values()])
+        records = record_ids(db, [source.record for _, source in due.values()])
         new, changed = [], []
         for (key, (origin, source)), record_id in zip(due.items(), records, strict=True):
             values = _as_job(workspace, source, record_id) | {"origin": origin}
@@ -104,6 +111,8 @@ def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None
             # It is removed once the new sources have had their chance to take over its scans.
             elif key not in current and (row.origin in origins or row.label in labels):
                 changed.append({"id": row.id} | SOURCE_STATES.values(SourceEvent.REMOVED))
+        if any(key in known and known[key].job_state is JobState.GONE for key in due):
+            mark_stale(db)
         for statement, rows in ((insert(SourceRow), new), (update(SourceRow), changed)):
             if rows:
                 db.execute(statement, rows)
@@ -112,19 +121,38 @@ def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None
 
 def register_received(workspace: Workspace, series: Series, files: list[Path]) -> None:
     names = [str(file.relative_to(workspace.folder)) for file in files]
-    record = Record(series.dataset, series.subject)
-    signature = short_digest(sorted(names))
-    source = Source(series.series_uid, Format.RECEIVED, record, series.study_uid, names, signature)
+    signature, filing = short_digest(sorted(names)), series.filing
     with workspace.db() as db:
+        record, session = file_series(workspace, db, filing)
+        source = Source(
+            series.series_uid, Format.RECEIVED, record, session, names, signature, filing=filing
+        )
         known = db.execute(_KNOWN.filter_by(key=series.key)).first()
         if _is_due(workspace, source, known):
-            values = _as_job(workspace, source, *_record_ids(db, [record]))
+            values = _as_job(workspace, source, *record_ids(db, [record]))
             if known:
                 db.execute(update(SourceRow).filter_by(id=known.id).values(values))
             else:
                 origin = {"origin": series.pacs, "baseline": series.baseline}
                 db.add(SourceRow(key=series.key, **origin, **values))
             db.commit()
+
+
+def register_uploaded(
+    workspace: Workspace, db: Session, upload: UploadRow, sources: Sequence[Source]
+) -> None:
+    for source in sources:
+        key = short_digest([upload.key, source.files[0]])
+        kept = replace(source, files=[f"{upload.key}/{name}" for name in source.files])
+        db.add(SourceRow(key=key, origin=upload.key, **_as_job(workspace, kept, upload.record_id)))
+
+
+def move_source(db: Session, source_id: int, record_id: int, session: str) -> None:
+    """Files a source and its scans under another visit, without reading it again."""
+    db.execute(
+        update(SourceRow).filter_by(id=source_id).values(record_id=record_id, session=session)
+    )
+    move_scans(db, ScanRow.source_id == source_id, record_id, session=session)
 
 
 def set_whole(db: Session, whole: bool, *which: ColumnElement[bool]) -> None:
@@ -136,27 +164,6 @@ def release_sources(db: Session) -> int:
     """Ends the hold on the series of first sweeps, and returns how many there were."""
     held = update(SourceRow).filter_by(baseline=True).values(baseline=False)
     return len(db.scalars(held.returning(SourceRow.id)).all())
-
-
-def record_row(db: Session, record: Record) -> RecordRow:
-    """Finds the record's row, or makes one without adding it to the session."""
-    query = select(RecordRow).filter_by(dataset=record.dataset, subject=record.subject)
-    return db.scalar(query) or RecordRow(dataset=record.dataset, subject=record.subject)
-
-
-def _record_ids(db: Session, records: Sequence[Record]) -> list[int]:
-    """Returns the records' IDs, and stores the records that are new."""
-    names = [(storable(record.dataset), storable(record.subject)) for record in records]
-    columns = RecordRow.dataset, RecordRow.subject, RecordRow.id
-    ids: dict[tuple[str, str], int] = {}
-    for part in in_parts(list(dict.fromkeys(names))):
-        datasets, subjects = map(set, zip(*part, strict=True))
-        held = select(*columns).where(columns[0].in_(datasets), columns[1].in_(subjects))
-        ids |= {(dataset, subject): n for dataset, subject, n in db.execute(held)}
-        if new := [{"dataset": d, "subject": s} for d, s in part if (d, s) not in ids]:
-            made = db.execute(insert(RecordRow).returning(*columns), new)
-            ids |= {(dataset, subject): n for dataset, subject, n in made}
-    return [ids[name] for name in names]
 
 
 def _signature(workspace: Workspace, source: Source) -> str:
@@ -180,6 +187,9 @@ def _as_job(workspace: Workspace, source: Source, record_id: int) -> dict[str, A
         "problem": source.problem,
         "record_id": record_id,
         "session": source.session,
+        "study_uid": source.filing.study_uid if source.filing else "",
+        "patient_id": source.filing.patient_id if source.filing else "",
+        "filing": source.filing if source.format is Format.RECEIVED else None,
         "signature": _signature(workspace, source),
         **SOURCE_STATES.values(SourceEvent.REGISTERED),
     }

@@ -12,14 +12,18 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from dejascan.adapters.errors import UnreadableError, UserError
+
 from ..cases.decisions import ConflictError
 from ..config.settings import WebSettings
 from ..review.rendering import STATIC, render
 from ..workspace import Workspace
-from . import json_api, login, monitoring, pages, stow
+from . import exports, json_api, login, monitoring, pages, stow, visits_api
 from .dependencies import User
 
-MAX_BODY_BYTES = 64 << 10  # but for STOW-RS
+PARTS = (login, pages, exports, json_api, visits_api, stow, monitoring)
+MAX_BODY_BYTES = 64 << 10  # but for images
+_TAKING_IMAGES = ("/dicom-web/", "/api/visits")
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -36,7 +40,7 @@ def create_app(workspace: Workspace, problems: Callable[[], list[str]] = list) -
     app = FastAPI(title="dejascan", version=version("dejascan"), openapi_url=None)
     app.state.workspace, app.state.problems = workspace, problems
     app.state.throttle = login.Throttle()
-    for part in (login, pages, json_api, stow, monitoring):
+    for part in PARTS:
         app.include_router(part.router)
 
     @app.get("/api/openapi.json", include_in_schema=False)
@@ -44,7 +48,13 @@ def create_app(workspace: Workspace, problems: Callable[[], list[str]] = list) -
         return app.openapi()
 
     app.mount("/static", StaticFiles(directory=str(STATIC), follow_symlink=True))
-    for failure in (HTTPException, ConflictError, RequestValidationError):
+    for failure in (
+        HTTPException,
+        ConflictError,
+        RequestValidationError,
+        UserError,
+        UnreadableError,
+    ):
         app.add_exception_handler(failure, _refusal)
     app.add_middleware(_Guards, web=workspace.settings.web)
     return app
@@ -54,6 +64,10 @@ def _refusal(request: Request, error: Exception) -> Response:
     status, detail, headers = 409, str(error), None
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, UserError):
+        status = 400
+    elif isinstance(error, UnreadableError):
+        status, detail = 404, "The previews of this pair are missing from the workspace."
     elif isinstance(error, RequestValidationError):
         first = error.errors()[0]
         status, detail = 422, f"{first['loc'][min(1, len(first['loc']) - 1)]}: {first['msg']}"
@@ -62,6 +76,8 @@ def _refusal(request: Request, error: Exception) -> Response:
     if status == 401:
         wanted = request.url.path + f"?{request.url.query}" * bool(request.url.query)
         return RedirectResponse("/login?" + urlencode({"then": wanted}), 303)
+    if status == 422 or detail == "Not Found":
+        detail = "There is no page with this address."
     return HTMLResponse(render("problem.html", problem=detail), status)
 
 
@@ -85,7 +101,7 @@ class _Guards:
         too_large = (
             "Transfer-Encoding" in headers or int(headers.get("Content-Length", 0)) > MAX_BODY_BYTES
         )
-        if too_large and not scope["path"].startswith("/dicom-web/"):
+        if too_large and not scope["path"].startswith(_TAKING_IMAGES):
             return JSONResponse(
                 {"detail": "A request may have 64 KiB, and must state its length."}, 413
             )

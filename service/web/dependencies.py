@@ -2,14 +2,15 @@
 
 import hmac
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import BackgroundTasks, Depends, HTTPException, Request
 from sqlalchemy.orm import Session
 
 from ..review import accounts
 from ..review.accounts import Access
+from ..store.activity import note_activity
 from ..workspace import Workspace
 
 COOKIE = "dejascan"
@@ -61,6 +62,14 @@ def _user(request: Request, workspace: Here, db: Database) -> Access:
 
 
 User = Annotated[Access, Depends(_user)]
+
+
+def _log(workspace: Here, user: User, later: BackgroundTasks) -> Callable[[str, str], None]:
+    """Logs an action once the reply has gone, so that no page waits for the write lock."""
+    return lambda action, what: later.add_task(note_activity, workspace, user.user, action, what)
+
+
+Log = Annotated[Callable[[str, str], None], Depends(_log)]
 
 
 def csrf_token(request: Request, access: Access) -> str:

@@ -12,11 +12,13 @@ from dejascan.models.types import Answer, CaseStatus, Kind
 from ..admin.status import Overall, overall_status
 from ..cases import decisions
 from ..review import views
-from .dependencies import Database, Here, User
+from ..review.tasks import TaskView, task_views
+from .dependencies import Database, Here, Log, User
 
 router = APIRouter(prefix="/api")
 
 Number = Annotated[int, Path(ge=0, lt=2**31)]
+Search = Annotated[str, Query(max_length=200)]
 
 
 def _filters(
@@ -24,8 +26,9 @@ def _filters(
     kind: Kind | Literal["near", ""] = "",
     dataset: str = "",
     other_dataset: str = "",
+    q: Search = "",
 ) -> views.Filters:
-    return views.Filters(str(status), str(kind), dataset, other_dataset)
+    return views.Filters(str(status), str(kind), dataset, other_dataset, q.strip())
 
 
 def _case(number: Number, db: Database, user: User) -> CaseRow:
@@ -75,7 +78,8 @@ def list_cases(
 
 
 @router.get("/cases/{number}")
-def get_case(db: Database, user: User, case: Case) -> views.CaseView:
+def get_case(db: Database, user: User, case: Case, log: Log) -> views.CaseView:
+    log("viewed", f"case {case.id}")
     return views.case_view(db, user, case)
 
 
@@ -92,10 +96,16 @@ def undo(db: Database, user: User, case: Decidable, body: Undo) -> views.CaseSum
 
 
 @router.get("/groups")
-def list_groups(db: Database, user: User) -> list[views.GroupView]:
-    return views.group_views(db, user)
+def list_groups(db: Database, user: User, q: Search = "") -> list[views.GroupView]:
+    return views.group_views(db, user, q.strip())
+
+
+@router.get("/worklist")
+def worklist(db: Database, user: User, log: Log) -> list[TaskView]:
+    log("viewed", "the worklist")
+    return task_views(db, user)
 
 
 @router.get("/status")
-def status(workspace: Here, _: User) -> Overall:
-    return overall_status(workspace)
+def status(workspace: Here, user: User) -> Overall:
+    return overall_status(workspace, user)

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
 from ..review import accounts
 from ..review.rendering import render
-from .dependencies import COOKIE, Database, Here, User, peer
+from .dependencies import COOKIE, Database, Here, peer
 
 MAX_FAILURES, FAILURE_SECONDS = 10, 300  # for one name from one address
 
@@ -72,7 +72,10 @@ def log_in(
 
 
 @router.post("/logout")
-def log_out(request: Request, db: Database, _: User) -> Response:
+def log_out(request: Request, db: Database) -> Response:
+    """Needs no valid login, as one that has expired must still be able to leave."""
+    if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        return Response(status_code=403)
     accounts.revoke_token(db, request.cookies.get(COOKIE, ""))
     response = Response(status_code=204)
     response.delete_cookie(COOKIE)

@@ -16,8 +16,8 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/health")
 def health(request: Request, workspace: Here) -> JSONResponse:
-    problems = request.app.state.problems()
     status = overall_status(workspace)
+    problems = list(dict.fromkeys(request.app.state.problems() + status.problems))
     body = {
         "status": "failing" if problems else "ok",
         "problems": problems,

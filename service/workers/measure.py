@@ -1,5 +1,6 @@
 """The job that measures previews. It imports torch as it runs, so the coordinator need not."""
 
+import importlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,6 +23,19 @@ def find_device(wanted: str) -> str:
     if wanted == "cuda":
         raise UserError('compute.device is "cuda", but torch finds no GPU. Use "auto" or "cpu".')
     return "cpu"
+
+
+def load_methods() -> None:
+    """Imports what measuring and verifying need, which takes seconds."""
+    for module in (
+        "features.extract",
+        "verify.different_people",
+        "head.signature",
+        "head.comparison",
+        "ct.signature",
+        "ct.comparison",
+    ):
+        importlib.import_module(f"dejascan.models.{module}")
 
 
 def measure_previews(

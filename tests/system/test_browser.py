@@ -1,8 +1,8 @@
 """The review pages in real Chromium."""
 
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from browser import log_in, picture, showing
+from playwright.sync_api import expect
 
 from dejascan.adapters.formats.nifti import read_nifti
 from dejascan.models.training.ct_rescans import simulate_rescan
@@ -16,34 +16,9 @@ from support import (
     dejascan,
     head,
     manifest,
-    program,
     run,
     texts,
 )
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium", "chromium"), args=QUIET
-        )
-        page, errors = browser.new_page(viewport={"width": 1366, "height": 768}), []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("dialog", lambda dialog: errors.append(dialog.message))
-        yield page
-        browser.close()
-    assert errors == []
-
-
-def showing(page, title):
-    expect(page.locator("main[data-ready] h1")).to_contain_text(title, timeout=20_000)
-
-
-def picture(page):
-    return page.evaluate("document.querySelector('canvas').toDataURL()")
 
 
 def test_from_an_sr_to_a_decision_and_back_to_the_pacs(service, start_orthanc, page, tmp_path):
@@ -57,10 +32,12 @@ def test_from_an_sr_to_a_decision_and_back_to_the_pacs(service, start_orthanc, p
     wait_for(lambda: len(orthanc.reports()) == 4)
     flags = {report.PatientID: report for report in orthanc.reports()}
 
+    def said(patient):
+        own = (report for report in orthanc.reports() if report.PatientID == patient)
+        return texts(max(own, key=lambda report: report.InstanceNumber))["Finding"]
+
     page.goto(texts(flags["A"])["Link"])
-    page.get_by_label("Name").fill("rev")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
+    log_in(page)
     showing(page, "Same person")
     expect(page.locator(".facts")).to_contain_text(odd)
     pictures = [picture(page)]
@@ -73,8 +50,10 @@ def test_from_an_sr_to_a_decision_and_back_to_the_pacs(service, start_orthanc, p
     page.keyboard.type("many folds\n")
     page.keyboard.press("y")
     showing(page, "Altered copy")
+    wait_for(lambda: said("A").startswith("Confirmed"))
     page.keyboard.press("u")
     showing(page, "Same person")
+    wait_for(lambda: said("A").startswith("Possible error"))
     expect(page.locator("aside")).to_contain_text("many folds")
     page.keyboard.press("y")
     showing(page, "Altered copy")
@@ -125,11 +104,9 @@ def test_two_cts_are_shown_in_hounsfield_windows(service, page, real_data, tmp_p
     dejascan("audit", listed, "--workspace", service.workspace)
     service.start()
     page.goto(f"{service.url}/cases/1")
-    page.get_by_label("Name").fill("rev")
-    page.get_by_label("Password").fill(PASSWORD)
-    page.keyboard.press("Enter")
+    log_in(page)
     showing(page, "Same person")
-    expect(page.locator("figcaption")).to_contain_text("Strangers would score as high in")
+    expect(page.locator(".chance")).to_contain_text("Strangers would score as high in")
     pictures = set()
     for name in ("Soft tissue", "Bone", "Lung", "Brain"):
         expect(page.locator("canvas")).to_have_attribute("data-window", name)

@@ -78,24 +78,8 @@ def test_stow(service, stow_token):
     assert flagged(reported(service)) == [("exact", "A", "B")]
 
 
-def test_tls_on_both_ports_with_client_certificates(service, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    run(
-        program("openssl", "openssl"),
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-keyout",
-        key,
-        "-out",
-        certificate,
-        "-subj",
-        "/CN=localhost",
-        "-addext",
-        "subjectAltName=IP:127.0.0.1",
-    )
+def test_tls_on_both_ports_with_client_certificates(service, tmp_path, tls_files):
+    key, certificate = tls_files
     (both := tmp_path / "both.pem").write_text(certificate.read_text() + key.read_text())
     itself = {
         "ae_title": "DEJASCAN",

@@ -12,7 +12,8 @@ def test_two_regions_of_one_record_are_no_case_and_not_called_clean(
 ):
     chest = read_nifti(real_data / "body" / "tcia_chest" / "R01-001_CT.nii.gz")
     halves = (replace(chest, voxels=part) for part in np.array_split(chest.voxels, 2, axis=2))
-    assert flagged(audited(manifest(tmp_path, [("d", "A", half) for half in halves]))) == []
+    rows = [("d", "A", half, visit) for half, visit in zip(halves, "12", strict=True)]
+    assert flagged(audited(manifest(tmp_path, rows))) == []
     assert explain(workspace, "A")[0].endswith(
-        "cannot tell whether scan 2 is the same person, as they show too little of the same anatomy"
+        "identity: cannot_tell, as it shares too little anatomy with the other visits"
     )

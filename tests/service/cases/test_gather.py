@@ -7,24 +7,11 @@ from scipy.sparse import coo_array, csgraph
 from dejascan.adapters.db.schema import CaseRow
 from dejascan.adapters.errors import UserError
 from dejascan.models.types import Answer
-from dejascan.service.api import Archive
 from dejascan.service.cases import decisions
 from dejascan.service.cases.components import CROWD, DisjointSets
 from dejascan.service.cases.known_links import import_links
 from demo.heads import synthetic_phantom
-from support import BODY, blob, case_of, changed, decide, flagged, head, manifest, table
-
-
-def rescan(volume, visit):
-    """The same smooth anatomy under new noise."""
-    noise = np.random.default_rng(visit).normal(0, 25, volume.voxels.shape)
-    return changed(volume, volume.voxels + noise)
-
-
-def groups(workspace):
-    return [
-        ([r.subject for r in g.records], g.conflicts) for g in Archive(workspace.folder).groups()
-    ]
+from support import BODY, blob, case_of, changed, decide, flagged, groups, manifest, rescan, table
 
 
 @given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), max_size=25))
@@ -68,24 +55,6 @@ def test_one_person_under_many_ids_costs_linear_time_and_stays_a_person(
     assert len(registered) < 4 * count
 
 
-def test_a_misfiled_study_links_two_cases_and_no_records(tmp_path, workspace, audited):
-    rows = [("d", "A", head(1)), ("d", "A", head(1, 1)), ("d", "A", head(2)), ("d", "B", head(2))]
-    out = audited(manifest(tmp_path, rows))
-    mixed, shared = case_of(out, "A"), case_of(out, "A", "B")
-    links = {int(row["case"]): int(row["linked_cases"]) for row in table(out, "cases")}
-    assert links == {mixed: shared, shared: mixed}
-    (evidence,) = {
-        row["evidence"].partition("). ")[2]
-        for row in table(out, "pairs")
-        if row["kind"] == "mixed_record"
-    }
-    assert evidence == "One person is in scans 1, 2, and another in scan 3."
-    decide(workspace, shared, Answer.YES)
-    assert groups(workspace) == []
-    decide(workspace, mixed, Answer.NO)
-    assert groups(workspace) == [(["A", "B"], [])]
-
-
 def test_only_yes_links_and_a_no_in_a_chain_is_a_conflict(tmp_path, workspace, audited):
     out = audited(manifest(tmp_path, [("d", s, rescan(BODY, n)) for n, s in enumerate("ABC")]))
     for subjects, answer, expected in [
@@ -96,16 +65,6 @@ def test_only_yes_links_and_a_no_in_a_chain_is_a_conflict(tmp_path, workspace, a
     ]:
         decide(workspace, case_of(out, *subjects), answer)
         assert groups(workspace) == expected
-
-
-def test_a_decision_stays_until_evidence_of_a_new_kind(tmp_path, workspace, audited):
-    rows = [("d", "A", rescan(BODY, 0)), ("d", "B", rescan(BODY, 1))]
-    audited(manifest(tmp_path, rows))
-    decide(workspace, 1, Answer.NO)
-    for volume, status in [(rescan(BODY, 2), "no"), (rescan(BODY, 0), "open")]:
-        rows.append(("d", "B", volume))
-        out = audited(manifest(tmp_path, rows))
-        assert {(row["case"], row["status"]) for row in table(out, "cases")} == {("1", status)}
 
 
 def test_a_refiled_scan_keeps_its_decision(tmp_path, workspace, audited):
@@ -127,8 +86,12 @@ def test_undo_steps_back_and_a_stale_reviewer_is_told(tmp_path, workspace, audit
             decisions.decide(late, seen, 0, Answer.NO, "other", "")
     decide(workspace, 1, Answer.NO)
     with workspace.db() as db:
-        for revision in (2, 3):
-            decisions.undo(db, db.get(CaseRow, 1), revision, "other")
+        with pytest.raises(decisions.ConflictError, match="last answer is reviewer's"):
+            decisions.undo(db, db.get(CaseRow, 1), 2, "other")
+        assert decisions.last_answer(db, "other") is None
+        for revision, answer in ((2, Answer.NO), (3, Answer.YES)):
+            assert decisions.last_answer(db, "reviewer")[1] is answer
+            decisions.undo(db, db.get(CaseRow, 1), revision, "reviewer")
         with pytest.raises(decisions.ConflictError, match="no decision"):
             decisions.undo(db, db.get(CaseRow, 1), 4, "other")
         steps = [(d.replaced, d.answer) for d in decisions.history(db, 1)]

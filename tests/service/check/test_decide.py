@@ -68,7 +68,7 @@ def test_the_same_voxels_sent_again_are_still_a_copy(expired):
     receive(expired, dicom_series(MIRRORED, "B"))
     turn(expired)
     assert flagged(expired.folder) == [("copy", "A", "B"), ("copy", "A", "B"), ("exact", "B", "B")]
-    assert cases(expired.folder) == [("1", "copy", "no")]
+    assert cases(expired.folder) == [("1", "copy", "open"), ("2", "exact", "open")]
 
 
 def test_a_refiled_copy_stays_one_though_its_partner_has_expired(tmp_path, workspace, audited):

@@ -61,11 +61,11 @@ def test_bids_defaults_patterns_and_levels(tmp_path, audited):
     pairs = table(out, "pairs")
     assert {(p["level"], bool(p["case"])) for p in pairs} == {
         ("within_session", False),
-        ("within_subject", False),
+        ("within_subject", True),
         ("within_dataset", True),
         ("across_datasets", True),
     }
-    assert len({p["case"] for p in pairs if p["case"]}) == 3
+    assert len({p["case"] for p in pairs if p["case"]}) == 4
     audited(
         tmp_path / "all", include=["*_bold.nii.gz", "*_T2w.*", "sub-01_T1w.nii.gz"], exclude=["b"]
     )

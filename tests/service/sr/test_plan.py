@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from dejascan.adapters.db.schema import CaseRow
+from dejascan.adapters.db.schema import CaseRow, ScanRow
 from dejascan.models.types import Answer
 from dejascan.service.cases import decisions
 from dejascan.service.intake.receive import Intake
@@ -102,6 +102,17 @@ def test_a_mixed_record_waits_for_review(node):
     (report,) = node.turn()
     assert "more than one person" in texts(report)["Finding"]
     assert len(report.CurrentRequestedProcedureEvidenceSequence) == 2
+
+
+def test_a_repeated_visit_waits_for_review_and_its_sr_goes_to_the_copy(node):
+    node.configure(main={"reports": True})
+    for _ in range(2):
+        node.receive("A", blob(1))
+        assert node.turn() == []
+    node.answer(Answer.YES)
+    (report,) = node.turn()
+    with node.here.db() as db:
+        assert report.StudyInstanceUID == db.get(ScanRow, 2).study_uid
 
 
 def test_one_pacs_never_hears_of_another_s_patients_but_a_qa_node_does(node):

@@ -4,10 +4,12 @@ import re
 import pytest
 from fastapi.testclient import TestClient
 
+from dejascan.models.types import Answer
 from dejascan.service.review import accounts
-from dejascan.service.web.app import create_app
+from dejascan.service.web.app import PARTS, create_app
 from dejascan.service.workspace import Workspace
-from support import PASSWORD, blob, manifest
+from demo.series import dicom_series
+from support import PASSWORD, blob, configured, decide, manifest, receive, turn
 
 SCRIPT = "<script>alert(1)</script>"
 USERS = {
@@ -16,7 +18,7 @@ USERS = {
     "looker": {"*": "viewer"},
     "outsider": {"c": "reviewer"},
 }
-OPEN = {"/login", "/health", "/metrics"}
+OPEN = {"/login", "/logout", "/health", "/metrics"}
 
 
 @pytest.fixture
@@ -41,11 +43,7 @@ def client(tmp_path, workspace, audited):
 
 def everything(client):
     """Each route of the app, called with the numbers of the one case and its pair."""
-    from dejascan.service.web import json_api, login, monitoring, pages, stow
-
-    routes = [
-        route for part in (login, json_api, monitoring, pages, stow) for route in part.router.routes
-    ]
+    routes = [route for part in PARTS for route in part.router.routes]
     calls = [(min(r.methods), r.path.format(number=1, a=1, b=2, study=1)) for r in routes]
     return {
         (method, path): client.request(method, path)
@@ -71,7 +69,7 @@ def test_ids_stay_text_and_nothing_comes_from_elsewhere(client, workspace):
     shown = [reply.text for reply in pages] + [
         (workspace.folder / "report" / "index.html").read_text()
     ]
-    assert sum("&lt;script&gt;" in text for text in shown) == 4
+    assert sum("&lt;script&gt;" in text for text in shown) == 7
     assert not any(SCRIPT in text or "://" in text for text in shown)
     assert all("default-src 'self'" in reply.headers["Content-Security-Policy"] for reply in pages)
     counts = (workspace.folder / "report" / "counts.html").read_text()
@@ -167,3 +165,43 @@ def test_addresses_and_the_proxy_s_word(client):
         "/api/cases/1/undo", json={"revision": 0}, headers={"X-User": "both"}
     )
     assert undo.status_code == 403
+
+
+def test_only_reviewers_see_and_search_identifiers(workspace, client):
+    here = configured(workspace, '[datasets]\ndefault = "c"')
+    for patient in "PQ":
+        tags = {"AccessionNumber": f"ACC-{patient}", "PatientBirthDate": "19700101"}
+        receive(here, dicom_series(blob(2), patient, **tags))
+    turn(here)
+    decide(here, 2, Answer.YES)
+    paths = ["/cases/2", "/cases/2/print", "/api/cases/2", "/worklist", "/worklist.csv"]
+    paths += ["/api/worklist", "/records/3", "/records/4"]
+    for user, allowed in (("outsider", True), ("looker", False)):
+        shown = [client(user).get(path).text for path in paths]
+        assert [("ACC-" in text) for text in shown] == [allowed] * len(paths)
+        assert ("Synthetic" in shown[0], "1970-01-01" in shown[0]) == (allowed, allowed)
+        assert client(user).get("/api/cases?status=all&q=acc-p").json()["total"] == allowed
+    pair = client("outsider").get("/api/cases/2").json()["pairs"][0]
+    assert pair["disagreeing"] == ["accession", "name"]
+    assert client("outsider").get("/activity.csv").status_code == 403
+
+
+def test_counts_follow_the_grants_and_hidden_overlap_is_told(client):
+    for user, scans, cases in (("both", 2, 1), ("half", 1, 1), ("outsider", 0, 0)):
+        status = client(user).get("/api/status").json()
+        assert (status["scans"]["checked"], status["checks"]["exact"], status["open_cases"]) == (
+            scans,
+            scans,
+            cases,
+        )
+    assert "1 with datasets that you may not see" in client("half").get("/overlaps").text
+    assert client("half").get("/overlaps.csv").text.splitlines()[1:] == ["a,1,1,1"]
+
+
+def test_status_names_failed_files_and_a_full_disk(tmp_path, audited, client):
+    (tmp_path / "0.nii").write_bytes(b"cut")
+    audited(tmp_path / "manifest.csv")
+    api = client("both", config="[storage]\nleast_free_gb = 1e9")
+    assert all(words in api.get("/status").text for words in ("0.nii", "damaged", "are refused"))
+    assert (api.get("/health").status_code, "0.nii" in api.get("/health").text) == (503, False)
+    assert "0.nii" not in client("outsider").get("/status").text

@@ -162,9 +162,11 @@ def _cases() -> None:
     )
     db, cases, scans = op.get_bind(), _table("cases"), _table("scans")
     digests = dict(db.execute(sa.select(scans.c.id, scans.c.sha256)).all())
-    # An answer that still stands covers its scans as they are now.
+    pairs = _table("pairs")
+    # An answer that still stands covers the case's scans as they are now.
     for case in db.execute(sa.select(cases).where(cases.c.status == cases.c.answer)).all():
-        ids = {n for pair in case.answered_on.get("pairs", ()) for n in pair}
+        held = db.execute(sa.select(pairs.c.a_id, pairs.c.b_id).filter_by(case_id=case.id))
+        ids = {n for pair in (*case.answered_on.get("pairs", ()), *held) for n in pair}
         contents = {"contents": {n: digests[n][:8] for n in ids if digests.get(n)}}
         db.execute(
             cases.update().filter_by(id=case.id), {"answered_on": case.answered_on | contents}
