@@ -77,7 +77,9 @@ def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Wor
                 model = rows[int(Path(label).parent.name.removeprefix("sub-")) % len(models)]
                 own, key = {"id": first + source_id}, rng.bytes(16).hex()
                 for kind in ("preview", "features"):
-                    (link := workspace.fingerprints.path(key, kind)).parent.mkdir(exist_ok=True)
+                    (link := workspace.fingerprints.path(key, kind)).parent.mkdir(
+                        parents=True, exist_ok=True
+                    )
                     os.link(held.fingerprints.path(model[FingerprintRow]["key"], kind), link)
                 code = next(codes).tobytes()
                 new[FingerprintRow].append(model[FingerprintRow] | own | {"key": key, "code": code})

@@ -82,7 +82,7 @@ class _Program:
         if self.process and self.process.poll() is not None:
             raise RuntimeError(f"{self._command[0]} stopped:\n{self.log.read_text()[-2000:]}")
         try:
-            return self.session.get(self._ready_url, timeout=5).ok
+            return self.session.get(self._ready_url, timeout=5).status_code in (200, 503)
         except requests.RequestException:
             return False
 

@@ -133,6 +133,9 @@ class Matcher(StrEnum):
     UIDS = "uids"
 
 
+SEARCHES = frozenset((Matcher.EMBEDDING, Matcher.KEYPOINTS, Matcher.COPY_CODE))
+
+
 @dataclass(frozen=True, order=True)
 class Record:
     dataset: str

@@ -15,13 +15,13 @@ from dejascan.models.decision import Judgement, judge, match_of
 from dejascan.models.evidence import Digest, Evidence
 from dejascan.models.methods import METHODS
 from dejascan.models.thresholds import SHIPPED
-from dejascan.models.types import Format, Kind, Matcher, Record, Status
+from dejascan.models.types import SEARCHES, Format, Kind, Status
 
 from .cases.sentences import ANATOMY, describe_match
-from .intake.uploads import Submission, sources_in
 from .review.images import Shown, faceless_png
 from .workers import verify
-from .workers.measure import measure_previews
+from .workers.measure import load_methods, measure_previews
+from .workers.members import sort_members
 from .workers.read import ReadScan, read_dicom_source, read_nifti_source
 from .workers.scan_files import ScanFiles
 
@@ -52,12 +52,16 @@ class _Scan:
 
 def compare(a: Path, b: Path, picture: Path | None = None) -> Outcome:
     """Of several scans on a side, the most telling pair speaks for all."""
+    import torch
+
+    load_methods()
+    torch.set_num_threads(1)  # two scans at once are quicker than two threads on each
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as threads:
         store = FingerprintStore(Path(scratch, "fingerprints"))
         folders = Path(scratch, "a"), Path(scratch, "b")
         sides = list(threads.map(lambda *side: list(_scans(store, *side)), (a, b), folders))
         keys = {scan.files.key for side in sides for scan in side if scan.files}
-        measure_previews(store, "cpu", METHODS, sorted(keys))
+        list(threads.map(lambda key: measure_previews(store, "cpu", METHODS, [key]), keys))
         outcomes = itertools.starmap(_outcome, itertools.product(*sides))
         best = min(outcomes, key=lambda found: (_ORDER.index(found.verdict), -found.score))
         if picture:
@@ -72,7 +76,7 @@ def _scans(store: FingerprintStore, source: Path, folder: Path) -> Iterator[_Sca
     members = unpack(source, source.name or str(source), folder, folder.parent)
     found: list[ReadScan] = []
     left_out = "no DICOM or NIfTI files"
-    for own in sources_in(folder, members, Submission(Record("", ""), ""))[0]:
+    for own in sort_members(folder, members)[0]:
         files = [folder / name for name in own.files]
         if own.format is Format.NIFTI:
             scans = [replace(scan, nifti=files[0]) for scan in read_nifti_source(files[0], store)]
@@ -115,7 +119,7 @@ def _evidence(a: _Scan, b: _Scan) -> Evidence:
         return Evidence(digest=Digest.VALUES if a.read.sha256 == b.read.sha256 else Digest.RANKS)
     if not (a.files and b.files):
         return Evidence()
-    evidence = verify.compare(a.files, b.files, (Matcher.KEYPOINTS, Matcher.COPY_CODE))
+    evidence = verify.compare(a.files, b.files, SEARCHES)
     prints = [scan.store.fingerprint(scan.key) for scan in (a.files, b.files)]
     for method in METHODS:
         if all(method.name in own.signatures for own in prints) and not match_of(evidence, SHIPPED):

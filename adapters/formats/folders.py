@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import UserError
-from .nifti import is_nifti, stem_of
+from .names import is_nifti, stem_of
 
 BIDS_MARKER = "dataset_description.json"
 _DERIVED = {"derivatives", "sourcedata"}

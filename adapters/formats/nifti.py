@@ -20,8 +20,8 @@ from dejascan.models.volume import Volume
 from ..errors import SkippedError, UnreadableError
 from ..files import BROKEN_GZIP, durable
 from ..limits import MAX_SIDECAR_BYTES, check_shape
+from .names import stem_of
 
-SUFFIXES = (".nii", ".nii.gz")
 BEST_DEFLATE_RATIO = 1032
 MAX_EVENED = 4  # times as many slices; beyond that, a series is mostly gaps
 _BROKEN = (ImageFileError, HeaderDataError, ValueError, *BROKEN_GZIP)
@@ -43,14 +43,6 @@ class Sidecar:
     Modality: str = ""
     Slices: list[Slice] = field(default_factory=list)  # along the third axis, then through time
     SlicePlaces: list[float] = field(default_factory=list)  # in slice steps, if they are uneven
-
-
-def is_nifti(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
-def stem_of(name: str) -> str:
-    return name[: name.lower().rindex(".nii")]
 
 
 def sidecar_path(path: Path) -> Path:

@@ -20,7 +20,7 @@ from dejascan.adapters.db.schema import (
     now,
 )
 from dejascan.adapters.db.values import JobState, UploadState
-from dejascan.adapters.formats.nifti import stem_of
+from dejascan.adapters.formats.names import stem_of
 from dejascan.models.types import Status
 
 from ..intake.uploads import uploads_lock

@@ -1,6 +1,7 @@
 """Puts a pair's evidence into words. They name neither record, as they go into both SRs."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from dejascan.models.evidence import (
 from dejascan.models.methods import METHODS
 from dejascan.models.types import Kind
 
-from ..store.pairs import Pair
+if TYPE_CHECKING:  # `compare` has no database, and would wait for its imports
+    from ..store.pairs import Pair
 
 LISTED_SCANS = 12
 ANATOMY = {method.name: method.anatomy for method in METHODS}
@@ -42,7 +44,7 @@ _CHANGES = {
 }
 
 
-def describe_pair(pair: Pair) -> str:
+def describe_pair(pair: "Pair") -> str:
     evidence = pair.evidence
     uids = evidence.uids
     if pair.kind is Kind.MIXED_RECORD:
@@ -56,7 +58,7 @@ def describe_pair(pair: Pair) -> str:
     return f"{describe_match(pair, evidence)} {_shared(uids)}."
 
 
-def changes_seen(pair: Pair) -> list[str]:
+def changes_seen(pair: "Pair") -> list[str]:
     """The ways in which two copies of one acquisition differ."""
     return _changes(pair.basis, pair.evidence)
 
@@ -73,7 +75,7 @@ def phrases(changes: Sequence[Change]) -> list[str]:
     return [f"mirrored {flips}", *others] if flips else others
 
 
-def describe_match(pair: Pair | Verdict, evidence: Evidence) -> str:
+def describe_match(pair: "Pair | Verdict", evidence: Evidence) -> str:
     """What the voxels show."""
     if evidence.digest is Digest.VALUES:
         return "Every voxel has the same value."

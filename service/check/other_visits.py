@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import DescriptorsRow, ScanRow
 from dejascan.models.fingerprint import DESCRIPTOR_SIZE
-from dejascan.models.types import Matcher
+from dejascan.models.types import SEARCHES
 
 from ..store.scans import COMPARABLE, Scan, load_scans, on_two_occasions
 from .comparisons import Comparisons
@@ -18,7 +18,6 @@ from .verifier import Candidate, Verifier, is_match
 
 COMPARED_WITH = 2
 BEST_KEYPOINTS = 12  # whose nearest matches say how alike two scans are
-_MATCHERS = frozenset((Matcher.KEYPOINTS, Matcher.COPY_CODE))
 
 
 def find_in_other_visits(
@@ -30,7 +29,7 @@ def find_in_other_visits(
         if isinstance(result, Exception):
             found.fail(a, b, result)
         elif is_match(result):
-            found.add_registration(a, b, _MATCHERS, result)
+            found.add_registration(a, b, SEARCHES, result)
 
 
 def _candidates(db: Session, scans: Sequence[Scan]) -> Iterator[Candidate]:
@@ -50,7 +49,7 @@ def _candidates(db: Session, scans: Sequence[Scan]) -> Iterator[Candidate]:
             others = [o for o in members if on_two_occasions(scan, o) and o.ranks != scan.ranks]
             own = descriptors[scan.fingerprint_id]
             others.sort(key=lambda other: _likeness(own, descriptors[other.fingerprint_id]))
-            yield from (Candidate(scan, other, _MATCHERS) for other in others[-COMPARED_WITH:])
+            yield from (Candidate(scan, other, SEARCHES) for other in others[-COMPARED_WITH:])
 
 
 def _descriptors(db: Session, scans: Sequence[Scan]) -> dict[int | None, np.ndarray]:

@@ -1,17 +1,15 @@
 """After an upgrade, registers again the scans whose evidence is from other versions."""
 
-from dejascan.models.types import Matcher
+from dejascan.models.types import SEARCHES, Matcher
 
 from .comparisons import Comparisons
 from .verifier import Candidate, Verifier
-
-_SEARCHES = frozenset((Matcher.EMBEDDING, Matcher.KEYPOINTS, Matcher.COPY_CODE))
 
 
 def verify_outdated(verifier: Verifier, found: Comparisons) -> None:
     """Does so whether or not a search proposes them again, so that only a rejection ends a pair."""
     candidates = [
-        Candidate(c.a, c.b, _SEARCHES.union(c.matchers))
+        Candidate(c.a, c.b, SEARCHES.union(c.matchers))
         for c in found.stored.values()
         if found.decider.is_outdated(c) and c.a.measured and c.b.measured
         if c.a.record_id != c.b.record_id

@@ -54,6 +54,8 @@ def main() -> None:
         if not error.errno:
             raise
         _fail(f"{error.filename or 'A file'}: {error.strerror}.")
+    finally:
+        gc.freeze()  # collecting the libraries' objects would hold up the exit
 
 
 def _fail(message: str) -> None:

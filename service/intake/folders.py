@@ -19,7 +19,7 @@ from dejascan.adapters.formats.folders import (
     walk,
     without_contrast,
 )
-from dejascan.adapters.formats.nifti import is_nifti, stem_of
+from dejascan.adapters.formats.names import is_nifti, stem_of
 from dejascan.models.types import Format, Problem, Record, Status
 
 from ..store.sources import Source, unusable

@@ -1,9 +1,7 @@
 """Takes in what is submitted for one visit: all of it, or nothing."""
 
-import posixpath
 import shutil
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,16 +14,15 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.db.columns import storable
 from dejascan.adapters.db.schema import ScanRow, SourceRow, UploadRow
 from dejascan.adapters.db.values import JobState, UploadState
-from dejascan.adapters.errors import SkippedError, UnreadableError, UserError
+from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import make_folder, short_digest, sync_folder
-from dejascan.adapters.formats.archives import Member, unpack
-from dejascan.adapters.formats.folders import without_companions
-from dejascan.adapters.formats.nifti import is_nifti
-from dejascan.models.types import Filing, Format, Record, Status
+from dejascan.adapters.formats.archives import unpack
+from dejascan.models.types import Record, Status
 
 from ..store.records import record_ids
 from ..store.sources import SOURCE_STATES, Source, SourceEvent, register_uploaded
 from ..store.uploads import UPLOAD_STATES, UPLOADS, UploadEvent, uploads_in
+from ..workers.members import sort_members
 from ..workspace import Workspace
 
 MAX_NAME_LENGTH = 200
@@ -74,7 +71,11 @@ def take_upload(workspace: Workspace, source: Path, name: str, visit: Submission
         )
         identity = [*vars(visit.record).values(), visit.session, sorted(m.digest for m in members)]
         key = f"{UPLOADS}/{short_digest(identity)}"
-        sources, ignored = sources_in(folder, members, visit)
+        found, ignored = sort_members(folder, members)
+        sources = [
+            Source(own.label, own.format, visit.record, visit.session, own.files, filing=own.filing)
+            for own in found
+        ]
         if not sources:
             raise UserError(f"{name} holds no DICOM or NIfTI files.")
         for member in ignored:
@@ -97,37 +98,6 @@ def take_upload(workspace: Workspace, source: Path, name: str, visit: Submission
                 SOURCE_STATES.fire(db, SourceEvent.READ_AGAIN, *own)
             db.commit()
     return upload.id
-
-
-def sources_in(
-    folder: Path, members: Sequence[Member], visit: Submission
-) -> tuple[list[Source], list[Member]]:
-    """The NIfTI files and DICOM series, with their files' names in the folder, and the rest."""
-    by_name = {member.stored: member for member in members}
-    sources, ignored = [], []
-    series: dict[tuple[str, str], list[tuple[Member, Filing]]] = defaultdict(list)
-    for member in map(by_name.__getitem__, without_companions(list(by_name))):
-        if is_nifti(member.stored):
-            sources.append(
-                Source(member.name, Format.NIFTI, visit.record, visit.session, [member.stored])
-            )
-            continue
-        from dejascan.adapters.dicom.header import read_header  # slow to import
-
-        try:
-            header = read_header(folder / member.stored)
-            series[header.study_uid, header.series_uid].append((member, header.filing()))
-        except SkippedError:
-            ignored.append(member)
-        except UnreadableError as error:
-            raise UserError(f"{member.name}: {error}.") from error
-    for own in series.values():
-        label = posixpath.commonpath([member.name for member, _ in own])
-        files = [member.stored for member, _ in own]
-        sources.append(
-            Source(label, Format.DICOM, visit.record, visit.session, files, filing=own[0][1])
-        )
-    return sources, ignored
 
 
 def screen_uploads(db: Session) -> None:

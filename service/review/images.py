@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from dejascan.models.fingerprint import Preview
 from dejascan.models.types import Units
 from dejascan.models.volume import evenly_sampled, unpadded
 
-from ..store.pairs import Pair
 from ..workers.scan_files import ScanFiles, load_original
-from ..workspace import Workspace
+
+if TYPE_CHECKING:  # `compare` has no database, and would wait for its imports
+    from ..store.pairs import Pair
+    from ..workspace import Workspace
 
 MAX_SHARP_VOXELS = 20_000_000
 _ENDS = ("RL", "AP", "SI")
@@ -34,7 +37,7 @@ class Shown:
     transform: Transform | None
 
     @classmethod
-    def of(cls, workspace: Workspace, pair: Pair) -> "Shown":
+    def of(cls, workspace: "Workspace", pair: "Pair") -> "Shown":
         return cls(pair.a.files(workspace), pair.b.files(workspace), pair.evidence.transform)
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.adapters.formats.nifti import read_nifti, read_sidecar
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.features.digests import digest
 from dejascan.models.fingerprint import Preview
@@ -47,6 +46,8 @@ def load_scan(scan: ScanFiles, device: str) -> "LoadedScan":
 
 def load_original(scan: ScanFiles) -> Volume | None:
     """Reads the scan's NIfTI file. Returns None if it is gone, or now holds other voxels."""
+    from dejascan.adapters.formats.nifti import read_nifti, read_sidecar  # slow to import
+
     if not scan.original:
         return None
     try:

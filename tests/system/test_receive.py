@@ -42,6 +42,7 @@ def test_dcmtk_sends_every_encoding_and_audit_works_meanwhile(service, real_data
 def test_refusals(service, stow_token):
     service.configure(dicom={"allow_ae_titles": ["SCANNER"]}, storage={"least_free_gb": 1e9})
     service.start()
+    assert service.session.get(f"{service.url}/health").status_code == 503
     instance, nameless = dicom_series(blob(1), "A")[:2]
     del nameless.SeriesInstanceUID
     assert send([instance, nameless], service.dicom_port) == [0xA700, 0xC000]

@@ -87,7 +87,10 @@ def seen_by_users(service):
     ]
     seen = {name: table(reported(service), name) for name in REPORTS}
     seen |= {case["id"]: get(f"cases/{case['id']}") for case in listed}
-    return seen | {"listed": listed, "api groups": get("groups")}
+    return seen | {
+        "listed": sorted(listed, key=lambda case: case["id"]),
+        "api groups": get("groups"),
+    }
 
 
 def assert_holds(new, old, path=()):
@@ -104,6 +107,17 @@ def assert_holds(new, old, path=()):
         assert new.partition("(")[2] == old.partition("(")[2], path
     else:
         assert new == old, path
+
+
+def forget_kinds_by_count(seen):
+    """Version 0.1.0 took anything under more than 20 IDs for an object. Now the images decide."""
+    crowd = {row["case"] for row in seen["cases"] if row["subject"] == "P0"}
+    views = [seen[int(number)] for number in crowd]
+    rows = [row for name in ("pairs", "cases") for row in seen[name] if row["case"] in crowd]
+    rows += [case for case in seen["listed"] if str(case["id"]) in crowd]
+    for row in (*rows, *views, *(pair for view in views for pair in view["pairs"])):
+        for name in ("kind", "person", "evidence"):
+            row.pop(name, None)
 
 
 def decide(service, subject, call, **body):
@@ -163,6 +177,7 @@ def test_a_released_workspace_opens_whole(
     assert not list(service.workspace.glob("spool/**/*.dcm"))
     assert "Withdrawn" in {texts(report)["Finding"].split(":")[0] for report in receiver.received}
     receiver.received.clear()
+    forget_kinds_by_count(before)
 
     def outbox():
         with Workspace(service.workspace).db() as db:

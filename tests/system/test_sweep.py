@@ -14,7 +14,7 @@ from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded, save_series
 from demo.servers import wait_for
 from served import settled
-from support import blob, dejascan, flagged, manifest, table, texts
+from support import blob, dejascan, flagged, live_cases, manifest, table, texts
 
 WAYS = ["dicomweb", "get", "move"]
 
@@ -89,7 +89,7 @@ def test_new_grown_shrunk_deleted_and_refiled(service, start_orthanc, sweep, way
     assert (outcome.series, outcome.refiled, outcome.removed, outcome.problems) == (2, 1, 1, [])
     rows = {row["scan_id"]: (row["subject"], row["shape"]) for row in table(out, "scans")}
     assert rows == {ids[name]: (name.replace("B", "A"), "28x26x12") for name in "ABCE"}
-    assert table(out, "cases") == []
+    assert live_cases(out) == [("repeated_visit", "open", "A")]
     withdrawn = sorted(
         r.PatientID for r in orthanc.reports() if texts(r)["Finding"].startswith("Withdrawn")
     )
