@@ -5,8 +5,7 @@ against simulated rescans. All are from the `test` split. A stranger's scan is o
 """
 
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,15 +29,8 @@ from . import alterations as faults
 from .alterations import Alteration, Rng, in_turn
 from .common import print_table, real_volumes
 
-PEOPLE = 24
-HEADER = (
-    "Second scan",
-    "Pairs",
-    "Found",
-    "Called two",
-    "Strangers told apart",
-    "Strangers matched",
-)
+PEOPLE, STRANGERS = 24, 3  # each second scan is held against its own first scan, and so many others
+HEADER = ("Second scan", "Found", "Called two people", "Strangers told apart", "Strangers matched")
 HEAD_FAULTS: dict[str, Alteration] = {
     "as it is": in_turn(),
     "6 mm slices": faults.thicken_slices,
@@ -91,18 +83,15 @@ def _rows(pairs: list[tuple[str, str]], alterations: dict[str, Alteration]) -> I
     firsts = [_loaded(read_nifti(Path(first))) for first, _ in pairs]
     seconds = [read_nifti(Path(second)) for _, second in pairs]
     for name, alter in alterations.items():
-        rng, counts = np.random.default_rng(0), Counter[str]()
+        rng, results = np.random.default_rng(0), [[], [], [], []]
         for n, volume in enumerate(seconds):
-            own, stranger, second = firsts[n], firsts[n - 1], _loaded(alter(volume, rng))
-            tests: list[tuple[Callable, LoadedScan]] = [
-                (_matches, own), (_differs, own), (_differs, stranger), (_matches, stranger)
-            ]  # fmt: skip
-            counts.update(
-                column
-                for column, (test, first) in zip(HEADER[2:], tests, strict=True)
-                if test(first, second)
-            )
-        yield [name, len(pairs), *(counts[column] for column in HEADER[2:])]
+            second = _loaded(alter(volume, rng))
+            results[0].append(_matches(firsts[n], second))
+            results[1].append(_differs(firsts[n], second))
+            for stranger in (firsts[n - step] for step in range(1, STRANGERS + 1)):
+                results[2].append(_differs(stranger, second))
+                results[3].append(_matches(stranger, second))
+        yield [name, *(f"{sum(column)}/{len(column)}" for column in results)]
 
 
 def _loaded(volume: Volume) -> LoadedScan:

@@ -16,6 +16,8 @@ from dejascan.adapters.formats.csv_files import read_table
 from dejascan.models.types import Record, Status
 
 from .cases.groups import Group, Linkage
+from .review.accounts import OWNER
+from .review.records import VisitView, find_visits
 from .workspace import Workspace
 
 __all__ = ["Archive", "Group", "Leak", "Leakage", "Record", "UserError", "read_splits"]
@@ -52,6 +54,11 @@ class Archive:
     def groups(self) -> list[Group]:
         with self._workspace.db() as db:
             return Linkage(db).groups()
+
+    def visits(self) -> list[VisitView]:
+        """Lists every visit with its identity, each record's in order."""
+        with self._workspace.db() as db:
+            return find_visits(db, OWNER).visits
 
     def leakage(
         self,

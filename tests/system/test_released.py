@@ -10,9 +10,11 @@ import pytest
 from sqlalchemy import func, select
 from typer.main import get_command
 
-from dejascan.adapters.db.schema import OutboxRow
+from dejascan.adapters.db.schema import CaseRow, OutboxRow
+from dejascan.service.cases.coverage import place_of
 from dejascan.service.cli import app
 from dejascan.service.config.file import sections
+from dejascan.service.store.pairs import pairs_of
 from dejascan.service.web import json_api
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, save_series
@@ -93,18 +95,24 @@ def seen_by_users(service):
     }
 
 
-def assert_holds(new, old, path=()):
+def assert_holds(new, old, path=(), *, remeasured=False):
     """Everything in `old` is in `new`, which may have further columns and fields."""
     if isinstance(old, dict):
         for name, value in old.items():
-            assert_holds(new[name], value, (*path, name))
+            assert_holds(new[name], value, (*path, name), remeasured=remeasured)
     elif isinstance(old, list):
         for number, both in enumerate(zip(new, old, strict=True)):
-            assert_holds(*both, (*path, number))
+            assert_holds(*both, (*path, number), remeasured=remeasured)
     elif path[-1] in ("routes", "checks"):
         assert set(old.split()) <= set(new.split()), path
-    elif path[-1] == "evidence" and old.startswith("Both brains"):
-        assert new.partition("(")[2] == old.partition("(")[2], path
+    elif path[-1] == "score" and remeasured:
+        assert float(new) == pytest.approx(float(old), abs=0.2), path
+    elif path[-1] == "evidence":
+        if old.startswith("Both brains"):
+            new, old = (text[text.index("(") :] for text in (new, old))
+        if remeasured:
+            new, old = (re.sub(r"correlation [-\d.]+", "", text) for text in (new, old))
+        assert new == old, path
     else:
         assert new == old, path
 
@@ -184,13 +192,17 @@ def test_a_released_workspace_opens_whole(
             return db.scalar(select(func.count()).select_from(OutboxRow))
 
     queued = outbox()
+    with Workspace(service.workspace).db() as db:
+        for case in db.scalars(select(CaseRow).where(CaseRow.answer.is_not(None))):
+            scans = {scan for pair in pairs_of(db, case.id) for scan in pair.scans}
+            assert set(case.answered_on.places) == set(map(place_of, scans))
     assert_holds({n: table(reported(service), n) for n in REPORTS}, {n: before[n] for n in REPORTS})
     run(*service.command("audit", tmp_path / "data"))  # measures and checks everything again
     down.start()
     request.addfinalizer(down.stop)
     service.start()
     settled(service, len(sent) + 1)
-    assert_holds(seen_by_users(service), before)
+    assert_holds(seen_by_users(service), before, remeasured=True)
     assert (outbox(), receiver.received) == (queued, [])
     assert sorted(report.PatientID for report in down.reports()) == list("ABEFM")
 

@@ -52,6 +52,7 @@ def test_each_visit_and_scan_has_an_identity(tmp_path, audited):
     }  # fmt: skip
     assert [r["identity"] for r in table(out, "scans")] == list(identities(out).values())
     assert live_cases(out) == [("misfiled_visit", "open", "A"), ("mixed_record", "open", "C")]
+    assert [visit.identity for visit in Archive(out).visits()] == list(identities(out).values())
     assert "11.1% could not be judged" in (out / "report" / "counts.html").read_text()
 
 

@@ -163,10 +163,17 @@ def _cases() -> None:
     db, cases, scans = op.get_bind(), _table("cases"), _table("scans")
     digests = dict(db.execute(sa.select(scans.c.id, scans.c.sha256)).all())
     pairs = _table("pairs")
-    # An answer that still stands covers the case's scans as they are now.
-    for case in db.execute(sa.select(cases).where(cases.c.status == cases.c.answer)).all():
-        held = db.execute(sa.select(pairs.c.a_id, pairs.c.b_id).filter_by(case_id=case.id))
-        ids = {n for pair in (*case.answered_on.get("pairs", ()), *held) for n in pair}
+    # An answer that still stands covers the case's scans as they are now. That of a reopened case
+    # covers the pairs that it had, unless they have become another kind.
+    for case in db.execute(sa.select(cases).where(cases.c.answer.is_not(None))).all():
+        had, kinds = (case.answered_on.get(name, ()) for name in ("pairs", "kinds"))
+        held = db.execute(sa.select(pairs).filter_by(case_id=case.id))
+        ids = {
+            n
+            for pair in held
+            if case.status == case.answer or ([pair.a_id, pair.b_id] in had and pair.kind in kinds)
+            for n in (pair.a_id, pair.b_id)
+        }
         contents = {"contents": {n: digests[n][:8] for n in ids if digests.get(n)}}
         db.execute(
             cases.update().filter_by(id=case.id), {"answered_on": case.answered_on | contents}

@@ -3,6 +3,8 @@
 The next check files received series by their issuers, and gives each case its topic.
 """
 
+import hashlib
+import json
 from typing import Any
 
 import sqlalchemy as sa
@@ -31,6 +33,7 @@ def upgrade() -> None:
     op.execute("UPDATE cases SET topic = kind")
     op.execute("UPDATE state SET value = 'yes' WHERE name = 'cases stale'")
     _filings()
+    _places()
     _new_tables()
 
 
@@ -53,6 +56,22 @@ def _filings() -> None:
     if rows:
         change = sources.update().where(sources.c.id == sa.bindparam("number"))
         db.execute(change, list(rows.values()))
+
+
+def _places() -> None:
+    """Lets each answer find its scans again if they go and come back with new IDs."""
+    db, known = op.get_bind(), sa.MetaData()
+    cases, scans = (sa.Table(name, known, autoload_with=db) for name in ("cases", "scans"))
+    for case in db.execute(sa.select(cases).where(cases.c.answer.is_not(None))).all():
+        places = []
+        for scan_id, content in case.answered_on.get("contents", {}).items():
+            visit = sa.select(scans.c.record_id, scans.c.session).filter_by(id=int(scan_id))
+            named = json.dumps([*db.execute(visit).one(), content])
+            places.append(hashlib.sha256(named.encode()).hexdigest()[:12])
+        db.execute(
+            cases.update().filter_by(id=case.id),
+            {"answered_on": case.answered_on | {"places": places}},
+        )
 
 
 def _new_tables() -> None:
