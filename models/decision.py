@@ -127,6 +127,7 @@ def judge(identity: Identity, thresholds: Thresholds) -> Judgement:
     needed = max(own.min_same, own.stranger_mean + _deviations(thresholds) * _spread(identity, own))
     needed = needed if identity.contrasts else max(needed, own.min_same_in_one_contrast)
     needed += own.cost_of_stretch * (identity.stretch > own.max_stretch)
+    needed += own.cost_of_poor_quality * (not identity.well_measured)
     if score >= needed and identity.share >= own.min_share:
         return Judgement.SAME_PERSON
     if (

@@ -48,6 +48,7 @@ class Signature:
     details: Mapping[str, Any]  # the method's own arrays, numbers and words
     anatomy: bool | None = None  # whether it shows a person, if the method can tell
     indexed: np.ndarray | None = None  # what the index holds, if not the embedding
+    exclusive: bool = False  # the scan is surely of this method's kind, so no later one is tried
 
 
 @dataclass(frozen=True)

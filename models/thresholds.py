@@ -26,6 +26,7 @@ class IdentityThresholds:
     max_different: float
     min_share_different: float
     min_same_in_one_contrast: float = 0
+    cost_of_poor_quality: float = 0
     # Two scans that were both translated share the translator's habits, strangers included.
     translated_shift: float = 0
     translated_spread: float = 1  # as a factor
@@ -55,6 +56,7 @@ CT = IdentityThresholds(
     min_share=0.25,
     max_stretch=0.08,
     cost_of_stretch=0.05,
+    cost_of_poor_quality=0.05,  # a scan that only looks like a windowed CT may be none
     max_different=0.27,
     min_share_different=0.6,
     max_stretch_different=0.15,

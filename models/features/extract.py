@@ -47,7 +47,8 @@ def measure(
     for method in methods:
         kept = current(method.name)
         found = {n: old.signatures.get(method.name) for n, old in kept.items()}
-        found |= _signatures(method, {n: scan for n, scan in scans.items() if n not in kept})
+        claimed = {n for n in scans if any(own.exclusive for own in signatures[n].values())}
+        found |= _signatures(method, {n: scans[n] for n in scans if n not in {*kept, *claimed}})
         for n, signature in found.items():
             if signature:
                 signatures[n][method.name] = signature

@@ -9,7 +9,7 @@ import numpy as np
 from ..fingerprint import Preview, Signature
 from ..imaging.grid import Grid, apply_affine
 from ..imaging.registration import correlation
-from ..types import Contrast
+from ..types import Contrast, Units
 from .alignment import Alignment, align
 from .cortical_pattern import embed, fold_pattern
 from .encoder import load_encoder
@@ -77,17 +77,22 @@ def _signature(
     embedding, fine = (embed(pattern, n).cpu().numpy() for n in (HeadMri.embedding_size, FINE_SIZE))
     anatomy = bool(embedding @ mirrored(embedding) < MAX_SYMMETRY)
     transform = placed.transform.cpu().double().numpy()
+    is_mri = (
+        preview.modality != "CT"
+        and preview.units is not Units.HOUNSFIELD
+        and preview.share_at(255) < MAX_WHITE
+        and placed.fit >= WELL_MEASURED_FIT
+    )
     return Signature(
         embedding,
         quality=placed.fit,
         well_measured=(
-            preview.modality != "CT"
-            and preview.share_at(255) < MAX_WHITE
-            and placed.fit >= WELL_MEASURED_FIT
+            is_mri
             and cover >= WELL_MEASURED_COVER
             and _shows_folds(detail, placed, template, translated=contrast is not Contrast.T1)
         ),
         anatomy=anatomy,
+        exclusive=is_mri,  # at 8 bits it could pass for a windowed CT
         focus=(transform @ ABOVE_THE_EYES)[:3],
         details=vars(Head(contrast, transform, fine.astype(np.float16))),
     )

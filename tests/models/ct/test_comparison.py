@@ -4,6 +4,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from benchmarks.alterations import window
 from dejascan.adapters.formats.nifti import read_nifti
 from dejascan.models.training.ct_rescans import simulate_rescan, windowed
 from dejascan.models.types import Kind
@@ -69,3 +70,9 @@ def test_one_table_and_holder_under_two_strangers_make_no_match(ct):
     first, second = (on_the_table(ct(name)) for name in HEADS)
     assert "ct" in first.fingerprint.signatures
     assert kind_of(first, second) is None
+
+
+@pytest.mark.parametrize("name", ["IXI255", "IXI013"])
+def test_a_head_mri_at_8_bits_is_not_taken_for_a_ct(real_data, name):
+    volume = window(read_nifti(real_data / "head" / "ixi" / f"{name}_T1w.nii.gz"), None)
+    assert list(loaded(volume).fingerprint.signatures) == ["head"]
