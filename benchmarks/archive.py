@@ -24,8 +24,8 @@ import psutil
 from sqlalchemy import delete, select
 
 from dejascan.adapters.db.schema import ComparisonRow, DescriptorsRow, PairRow
-from dejascan.adapters.formats.folders import Patterns
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.patterns import Patterns
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.adapters.search.keypoints import NEIGHBOURS
 from dejascan.service import cli
 from dejascan.service.audit import queue_paths
@@ -78,7 +78,7 @@ def _plant(folder: Path, number: int, row: dict[str, str]) -> str:
     kinds = {} if row["use"] == "rescan" else dict(alterations.ANY)
     kinds |= alterations.HEAD if (row["use"], row["skull"]) == ("t1", "yes") else {}
     kinds |= alterations.CT if row["contrast"] == "CT" else {}
-    volume, rng = read_nifti(Path(row["path"])), np.random.default_rng(number)
+    volume, rng = read_volume(Path(row["path"])), np.random.default_rng(number)
     lines = f"{row['path']},real,{number}\n"
     for label, alter in kinds.items():
         path = save(alter(volume, rng), folder / f"{number} {label}.nii")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.decision import decide, match_of
 from dejascan.models.evidence import People
 from dejascan.models.features.extract import measure
@@ -80,8 +80,8 @@ def _head_pairs(rows: list[dict[str, str]]) -> Iterator[tuple[str, str]]:
 
 
 def _rows(pairs: list[tuple[str, str]], alterations: dict[str, Alteration]) -> Iterable[list]:
-    firsts = [_loaded(read_nifti(Path(first))) for first, _ in pairs]
-    seconds = [read_nifti(Path(second)) for _, second in pairs]
+    firsts = [_loaded(read_volume(Path(first))) for first, _ in pairs]
+    seconds = [read_volume(Path(second)) for _, second in pairs]
     for name, alter in alterations.items():
         rng, results = np.random.default_rng(0), [[], [], [], []]
         for n, volume in enumerate(seconds):

@@ -12,7 +12,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from dejascan.adapters.formats.folders import Patterns
+from dejascan.adapters.formats.patterns import Patterns
 from dejascan.models.volume import Volume
 from dejascan.service.audit import audit
 from dejascan.service.workers.progress import silently

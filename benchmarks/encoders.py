@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 
 from .alterations import rescan
 from .common import DEJASCAN, print_table, read_rows, real_volumes, run, save, seconds
@@ -29,7 +29,7 @@ def main(scratch: Path) -> None:
 
     rng, first = np.random.default_rng(0), [row for row in test if row["use"] == "t1"]
     again = [
-        row | {"path": str(save(rescan(read_nifti(Path(row["path"])), rng), scratch / f"{n}.nii"))}
+        row | {"path": str(save(rescan(read_volume(Path(row["path"])), rng), scratch / f"{n}.nii"))}
         for n, row in enumerate(first)
     ]
     sets = {

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.features.copy_code import CODE_BITS, MAX_DIFFERING_BITS, SIDE
 from dejascan.models.imaging.grid import Grid
 
@@ -57,7 +57,7 @@ def _families() -> dict[str, list[Grid]]:
     families = defaultdict(list)
     for row in real_volumes("train"):
         if row["use"] in ("t1", "body"):
-            voxels = read_nifti(Path(row["path"])).first
+            voxels = read_volume(Path(row["path"])).first
             whole = Grid(torch.tensor((voxels - voxels.min()) / voxels.std()), np.full(3, 32.0))
             families[row["skull"]].append(whole.at_resolution(1, 0.6))
     families[""] *= 8  # few, so each comes in several poses

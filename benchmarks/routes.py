@@ -9,7 +9,7 @@ import numpy as np
 from sqlalchemy import select
 
 from dejascan.adapters.db.schema import FingerprintRow, ScanRow, SourceRow
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.features.copy_code import MAX_DIFFERING_BITS
 from dejascan.models.types import Kind, Matcher
 from dejascan.service.cases.sentences import describe_pair
@@ -37,7 +37,7 @@ def main(scratch: Path) -> None:
         turn = itertools.cycle(rng.permutation(np.array(pool)))
         for label, alteration in kinds.items():
             for row in itertools.islice(turn, min(each, len(pool))):
-                volume = alteration(read_nifti(Path(row["path"])), rng)
+                volume = alteration(read_volume(Path(row["path"])), rng)
                 path = str(save(volume, scratch / f"{len(listed)}.nii"))
                 listed[path] = row["person"], row["path"] if same_record else path
                 made[path] = label, row["path"]

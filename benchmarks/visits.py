@@ -14,8 +14,8 @@ from scipy import ndimage
 from sqlalchemy import update
 
 from dejascan.adapters.db.schema import ScanRow
-from dejascan.adapters.formats.folders import Patterns
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.patterns import Patterns
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.types import Status
 from dejascan.service.audit import queue_paths
 from dejascan.service.pipeline import Pipeline
@@ -52,7 +52,7 @@ def main(scratch: Path) -> None:
 
 def _visits(source: Path, stem: Path) -> list[Path]:
     """The head and a simulated rescan of it, as a scanner would write them."""
-    volume, rng = read_nifti(source), np.random.default_rng(0)
+    volume, rng = read_volume(source), np.random.default_rng(0)
     paths = [stem.with_suffix(f".{visit}.nii.gz") for visit in range(2)]
     for path, own in zip(paths, (volume, rescan(volume, rng)), strict=True):
         zoom = SHAPE / own.voxels.shape

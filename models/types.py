@@ -167,7 +167,7 @@ class Units(StrEnum):
 class Format(StrEnum):
     """How a source reached the workspace."""
 
-    NIFTI = "nifti"
+    FILE = "nifti"  # a volume file of any format
     DICOM = "dicom"  # a series in an audited folder
     RECEIVED = "received"  # a series in the spool
     OTHER = "other"

@@ -1,8 +1,11 @@
 """`dejascan audit` and `dejascan sweep`: both queue work and see it through."""
 
 import json
+import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import select
@@ -11,15 +14,21 @@ from dejascan.adapters.db.schema import ScanRow, SourceRow
 from dejascan.adapters.db.values import JobState, RunCommand, SweepOutcome
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import durable
-from dejascan.adapters.formats.folders import Patterns
+from dejascan.adapters.formats.names import stem_of
+from dejascan.adapters.formats.patterns import Patterns
+from dejascan.models.types import Status
 
-from .config.settings import FolderSettings
+from .config.settings import ComputeSettings, FolderSettings
+from .intake.dataset_names import name_dataset
+from .intake.dicom_folders import series_in
 from .intake.folders import Discovery, absolute, check_audit_paths
 from .intake.receive import Intake
 from .intake.sweep import Sweep
 from .pipeline import Pipeline
-from .reports.tables import Summary, write_reports
-from .store.sources import register_audit
+from .reports.summary import Summary
+from .reports.tables import write_reports
+from .store.sources import Source, register_audit
+from .workers.pool import Compute
 from .workers.progress import Progress, silently
 from .workspace import Workspace
 
@@ -28,7 +37,7 @@ def audit(
     workspace: Workspace, paths: Sequence[Path], patterns: Patterns, progress: Progress
 ) -> Summary:
     with closing(Pipeline(workspace, progress)) as pipeline:
-        queue_paths(workspace, pipeline, paths, patterns, progress)
+        layouts, found = queue_paths(workspace, pipeline, paths, patterns, progress)
         with workspace.db() as db:
             missing = select(ScanRow.id, SourceRow.label).join(ScanRow.source)
             missing = missing.where(
@@ -37,9 +46,28 @@ def audit(
             labels = dict(db.execute(missing).all())
         pipeline.run_once()
     summary = write_reports(workspace)
+    summary.layouts.extend(layouts)
+    summary.records.update(
+        {path: {s.record for s in own if not _is_skipped(s)} for path, own in found.items()}
+    )
     with workspace.db() as db:  # those that had only moved are still there
         summary.removed.extend(label for n, label in labels.items() if not db.get(ScanRow, n))
     return summary
+
+
+def preview(paths: Sequence[Path], patterns: Patterns, progress: Progress) -> list[str]:
+    """What an audit would find, and by which rules. It reads no voxels, and needs no workspace."""
+    with closing(Compute(ComputeSettings())) as compute:
+        headers = partial(series_in, None, compute.workers, progress)
+        discovery = Discovery(patterns, Path(os.devnull), lambda home: stem_of(home.name), headers)
+        found = [source for path in paths for source in discovery.sources(Path(absolute(path)))]
+    problems = Counter(source.problem for source in found if source.problem)
+    left = [f"{count:,} would be {p.status}: {p.reason}" for p, count in problems.most_common()]
+    return discovery.describe() + left
+
+
+def _is_skipped(source: Source) -> bool:
+    return bool(source.problem and source.problem.status is Status.SKIPPED)
 
 
 def queue_folder(
@@ -61,10 +89,18 @@ def queue_paths(
     paths: Sequence[Path],
     patterns: Patterns,
     progress: Progress,
-) -> None:
+) -> tuple[list[str], dict[str, list[Source]]]:
+    """Returns a line on each layout that was met, and the sources under each path."""
+
+    def named(folder: Path) -> str:
+        with workspace.db() as db:
+            return name_dataset(db, folder)
+
     origins = list(map(absolute, paths))
-    discovery = Discovery(workspace, pipeline.compute.workers, patterns, progress)
-    register_audit(workspace, {origin: discovery.sources(Path(origin)) for origin in origins})
+    headers = partial(series_in, workspace, pipeline.compute.workers, progress)
+    discovery = Discovery(patterns, workspace.folder, named, headers)
+    found = {origin: discovery.sources(Path(origin)) for origin in origins}
+    register_audit(workspace, found)
     run = workspace.record_run(
         RunCommand(
             "audit",
@@ -81,6 +117,7 @@ def queue_paths(
     }
     with durable(workspace.folder / "runs" / f"{run.id:04}.json") as file:
         file.write(json.dumps(saved, indent=2).encode())
+    return discovery.describe(), found
 
 
 def sweep_now(

@@ -1,15 +1,21 @@
 """`dejascan compare`: what two scans or visits show, with no workspace."""
 
 import itertools
+import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.files import durable
-from dejascan.adapters.formats.archives import unpack
+from dejascan.adapters.formats.nifti import Sidecar, write_nifti
+from dejascan.adapters.formats.numpy_arrays import stored
+from dejascan.adapters.formats.unpack import unpack
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.decision import Judgement, judge, match_of
 from dejascan.models.evidence import Digest, Evidence
@@ -18,11 +24,11 @@ from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import SEARCHES, Format, Kind, Status
 
 from .cases.sentences import ANATOMY, describe_match
-from .review.images import Shown, faceless_png
+from .review.images import Picture, Shown, faceless_png
 from .workers import verify
 from .workers.measure import load_methods, measure_previews
 from .workers.members import sort_members
-from .workers.read import ReadScan, read_dicom_source, read_nifti_source
+from .workers.read import ReadScan, read_dicom_source, read_file_source
 from .workers.scan_files import ScanFiles
 
 MAX_SCANS = 20  # on each side
@@ -41,7 +47,8 @@ class Outcome:
     verdict: str
     score: float
     reason: str
-    shown: Shown | None = None
+    shown: Shown | None = field(default=None, repr=False)
+    picture: Picture | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -50,13 +57,16 @@ class _Scan:
     files: ScanFiles | None  # unless it is too thin for a fingerprint
 
 
-def compare(a: Path, b: Path, picture: Path | None = None) -> Outcome:
+def compare(a: Path, b: Path, *, pictured: bool = False) -> Outcome:
     """Of several scans on a side, the most telling pair speaks for all."""
     import torch
 
     load_methods()
-    torch.set_num_threads(1)  # two scans at once are quicker than two threads on each
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as threads:
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # two scans at once are quicker than two threads on each
+        scratch = stack.enter_context(tempfile.TemporaryDirectory())
+        threads = stack.enter_context(ThreadPoolExecutor(2))
         store = FingerprintStore(Path(scratch, "fingerprints"))
         folders = Path(scratch, "a"), Path(scratch, "b")
         sides = list(threads.map(lambda *side: list(_scans(store, *side)), (a, b), folders))
@@ -64,22 +74,45 @@ def compare(a: Path, b: Path, picture: Path | None = None) -> Outcome:
         list(threads.map(lambda key: measure_previews(store, "cpu", METHODS, [key]), keys))
         outcomes = itertools.starmap(_outcome, itertools.product(*sides))
         best = min(outcomes, key=lambda found: (_ORDER.index(found.verdict), -found.score))
-        if picture:
-            if not best.shown:
-                raise UserError("These scans are too thin to picture.")
-            with durable(picture.absolute()) as file:
-                file.write(faceless_png(best.shown, height=360))
-    return replace(best, shown=None)
+        picture = Picture(faceless_png(best.shown, height=360)) if pictured and best.shown else None
+    return replace(best, shown=None, picture=picture)
+
+
+def as_path(scan: Any, spacing: Sequence[float] | None, stem: Path) -> Path:
+    """A path stays as it is. An image or an array is saved as NIfTI."""
+    if isinstance(scan, str | os.PathLike):
+        if not os.path.lexists(scan):
+            raise UserError(f"{scan} does not exist.")
+        return Path(scan)
+    if spacing is not None and not (np.shape(spacing) == (3,) and min(spacing) > 0):
+        raise UserError("The spacing is three sizes in mm, each above 0.")
+    array = np.asarray(getattr(scan, "dataobj", scan))
+    if array.ndim < 3 or array.dtype.kind not in "iufb":
+        raise UserError(
+            "A scan is a path, a nibabel image, or an array of numbers with three axes."
+        )
+    affine = (
+        scan.affine
+        if hasattr(scan, "dataobj")
+        else np.diag([*((1, 1, 1) if spacing is None else spacing), 1])
+    )
+    write_nifti(
+        path := stem.with_suffix(".nii.gz"),
+        stored(array).voxels.astype(np.float32),
+        affine,
+        Sidecar(),
+    )
+    return path
 
 
 def _scans(store: FingerprintStore, source: Path, folder: Path) -> Iterator[_Scan]:
     members = unpack(source, source.name or str(source), folder, folder.parent)
     found: list[ReadScan] = []
-    left_out = "no DICOM or NIfTI files"
+    left_out = "no DICOM or volume files"
     for own in sort_members(folder, members)[0]:
         files = [folder / name for name in own.files]
-        if own.format is Format.NIFTI:
-            scans = [replace(scan, nifti=files[0]) for scan in read_nifti_source(files[0], store)]
+        if own.format is Format.FILE:
+            scans = [replace(scan, nifti=files[0]) for scan in read_file_source(files[0], store)]
         else:
             scans = read_dicom_source(files, store, folder / "nifti", include_derived=False)
         for scan in scans:

@@ -12,13 +12,13 @@ import torch
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
-from dejascan.adapters.formats.folders import Patterns
+from dejascan.adapters.formats.patterns import Patterns
 from dejascan.service.audit import audit
 from dejascan.service.check import verifier
 from dejascan.service.fingerprint import read
 from dejascan.service.workers import pool
 from dejascan.service.workers.progress import silently
-from dejascan.service.workers.read import read_nifti_source
+from dejascan.service.workers.read import read_file_source
 from dejascan.service.workers.verify import compare
 from dejascan.service.workspace import Workspace
 from demo.servers import Dejascan, Orthanc, Receiver, free_port, orthanc_program
@@ -129,9 +129,9 @@ def reads(monkeypatch):
 
     def counted(path, store):
         names.append(path.name)
-        return read_nifti_source(path, store)
+        return read_file_source(path, store)
 
-    monkeypatch.setattr(read, "read_nifti_source", counted)
+    monkeypatch.setattr(read, "read_file_source", counted)
     return names
 
 

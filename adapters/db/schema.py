@@ -158,7 +158,7 @@ class UploadRow(Row):
     replaces: Mapped[bool]  # the visit's earlier uploads, once it is accepted
     state: Mapped[UploadState] = mapped_column(index=True)
     problem: Mapped[str] = mapped_column(default="")
-    ignored: Mapped[list[str]]  # the names of the files that are neither DICOM nor NIfTI
+    ignored: Mapped[list[str]]  # the names of the files that are neither DICOM nor a volume
 
     record: Mapped[RecordRow] = relationship()
 

@@ -18,6 +18,7 @@ from pydicom.tag import Tag
 from pydicom.uid import UID, ImplicitVRLittleEndian
 
 from ..errors import SkippedError, UnreadableError
+from ..formats.archives import open_file
 from ..limits import check_shape
 from .fast_reader import PlainReader
 from .header import text, value_of
@@ -66,19 +67,21 @@ class Frame:
 
 
 def read_frames(path: Path) -> list[Frame]:
-    with _reading():
-        content = path.read_bytes() if path.stat().st_size <= MAX_PLAIN_BYTES else b""
-        if (plain := _PLAIN.read(content)) and not _may_be_tiled(plain[0]):
+    with _reading(), open_file(path) as file:
+        content = file.read(MAX_PLAIN_BYTES)
+        small = len(content) < MAX_PLAIN_BYTES
+        if small and (plain := _PLAIN.read(content)) and not _may_be_tiled(plain[0]):
             values, pixels = plain
             return [_frame(values, 1, pixels, _digest(pixels))]
-        dataset = pydicom.dcmread(path, force=True)
+        file.seek(0)
+        dataset = pydicom.dcmread(file, force=True)
         dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
         return _frames(dataset)
 
 
 def read_texts(path: Path, keywords: Iterable[str]) -> dict[str, str]:
-    with _reading():
-        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=True)
+    with _reading(), open_file(path) as file:
+        dataset = pydicom.dcmread(file, force=True, stop_before_pixels=True)
         return {keyword: text(dataset, keyword) for keyword in keywords}
 
 

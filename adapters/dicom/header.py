@@ -23,6 +23,7 @@ from pydicom.uid import (
 from dejascan.models.types import Filing
 
 from ..errors import SkippedError, UnreadableError
+from ..formats.archives import open_file
 from ..limits import MAX_OBJECT_BYTES
 
 # What files an SR with its study. An admin who corrects a patient in the PACS changes these.
@@ -120,7 +121,7 @@ def dataset_of(**attributes: object) -> Dataset:
 
 def read_header(path: Path) -> Header:
     try:
-        with path.open("rb") as file:
+        with open_file(path) as file:
             return parse_header(file)
     except OSError as error:
         raise UnreadableError(f"cannot be read: {error.strerror}") from error
@@ -130,7 +131,7 @@ def parse_header(file: BinaryIO) -> Header:
     start = file.read(132)
     # Files from before 1993, and some exports since, begin with the data set itself.
     if start[128:] != b"DICM" and start[:2] not in (b"\x08\x00", b"\x02\x00"):
-        raise SkippedError("neither DICOM nor NIfTI")
+        raise SkippedError("neither DICOM nor a volume")
     file.seek(132 if start[128:] == b"DICM" else 0)
     try:
         meta = filereader.data_element_generator(file, False, True, lambda tag, *_: tag >> 16 != 2)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..formats.geometry import LPS_TO_RAS
 from ..limits import check_shape
 from .frames import Frame
 
@@ -16,7 +17,6 @@ SAME_DIRECTION = 0.002  # scanners round direction cosines differently from slic
 EVEN_SPACING = 0.05  # of a slice; positions are often rounded to 0.1 mm
 MAX_PHASES = 8  # a CT that passes one place more often is a time series
 UNEVEN = "slices are missing or unevenly spaced"
-_LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Stack:
             step = np.median(steps, 0) if UNEVEN in self.flaws else steps.mean(0)
         affine = np.eye(4)
         affine[:3] = np.transpose([*first.steps, step, first.position])
-        return _LPS_TO_RAS @ affine
+        return LPS_TO_RAS @ affine
 
     @cached_property
     def places(self) -> list[float]:

@@ -1,1 +1,1 @@
-"""Files other than DICOM: NIfTI, folder trees and CSV tables."""
+"""Files other than DICOM: volumes, archives, folder trees and tables."""

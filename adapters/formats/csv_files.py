@@ -1,10 +1,11 @@
-"""CSV files: those that people save, and those written for their spreadsheets."""
+"""Tables: those that people save, and the CSV files written for their spreadsheets."""
 
 import csv
 import io
 import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UserError
@@ -26,7 +27,7 @@ def read_table(
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise UserError(f"{path} is larger than the 1 GiB that a table may have.")
-        lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
+        lines = _sheet(path, required) if path.suffix.lower() == ".xlsx" else _text(path)
         skipped, separator, header = _find_header(path, lines, required)
         reader = csv.reader(
             lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True
@@ -34,17 +35,14 @@ def read_table(
         body = [(skipped + reader.line_num, [_plain(cell) for cell in cells]) for cells in reader]
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     except csv.Error as error:
         raise UserError(f"{path} is not valid CSV: {error}. Is a quote left open?") from error
-
     wanted = [*required, *optional]
     if twice := [name for name in wanted if header.count(name) > 1]:
         raise UserError(f"{path} has two columns named {twice[0]}.")
     rows = []
     for line, cells in body:
-        if not any(cells) or [_column(cell) for cell in cells] == header:
+        if not any(cells) or [column_name(cell) for cell in cells] == header:
             continue
         if any(cells[len(header) :]):
             raise UserError(f"{path}, line {line}: more cells than the header has columns.")
@@ -64,13 +62,36 @@ def read_table(
     return rows
 
 
+def _text(path: Path) -> list[str]:
+    from bs4 import UnicodeDammit  # slow to import
+
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).readlines()
+
+
+def _sheet(path: Path, required: Sequence[str]) -> list[str]:
+    """The lines of the one sheet that has the columns."""
+    from .workbooks import sheets_as_csv  # slow to import
+
+    sheets, fitting = sheets_as_csv(path), {}
+    for name, lines in sheets.items():
+        with suppress(UserError):
+            _find_header(path, lines, required)
+            fitting[name] = lines
+    if len(fitting) > 1:
+        raise UserError(
+            f"{path} has such a table on several sheets: {', '.join(fitting)}. Keep one."
+        )
+    return next(iter((fitting or sheets).values()), [])
+
+
 def _find_header(
     path: Path, lines: list[str], required: Sequence[str]
 ) -> tuple[int, str, list[str]]:
     closest: list[str] = []
     for (n, line), separator in itertools.product(enumerate(lines[:MAX_TITLE_LINES]), SEPARATORS):
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        header = [_column(cell) for cell in cells]
+        header = [column_name(cell) for cell in cells]
         present = [name for name in required if name in header]
         if len(present) == len(required):
             return n + 1, separator, header
@@ -79,7 +100,7 @@ def _find_header(
     raise UserError(f"{path} needs the columns {', '.join(required)}. Missing: {missing}.")
 
 
-def _column(cell: str) -> str:
+def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().lower())
 
 

@@ -1,74 +1,21 @@
-"""Walks a folder of NIfTI, BIDS or DICOM, and says what each file is without reading its voxels."""
+"""Walks a folder or an archive, and lists its files without reading them."""
 
+import errno
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cache
 from pathlib import Path
 
-from ..errors import UserError
-from .names import is_nifti, stem_of
+from ..errors import UnreadableError
+from .archives import archive_of, list_members
+from .names import headers_of, is_archive, may_hold_images, without_companions
 
 BIDS_MARKER = "dataset_description.json"
-_DERIVED = {"derivatives", "sourcedata"}
-_COMPANIONS = (".json", ".bval", ".bvec")
-_ENTITY = r"(?:^|[/_]){}-([A-Za-z0-9+]+)"
-_CONTRAST_WORDS = re.compile(
-    r"(?:(?:^|[-_. ])(?:(?:t1|t2|pd)w?|t1c|t1ce|t1gd|t1n|t2f|flair|mprage|dwi|adc|swi))+$", re.I
-)
+MAX_VISITS = 100  # to one folder by different links, which could otherwise multiply without end
 _POINTER_BYTES = 1024
-_FIELDS = {name: name for name in ("dataset", "subject", "session")}
-_FIELDS |= {"site": "dataset", "visit": "session"}
 
-
-@dataclass(frozen=True)
-class Patterns:
-    """Shell patterns for paths below the audited folder, in which `*` also matches `/`."""
-
-    include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    layout: str = ""  # such as `{dataset}/{subject}/{session}`
-
-    def __post_init__(self) -> None:
-        _layout(self.layout)
-
-    def names(self, relative: str) -> dict[str, str] | None:
-        """The fields of `layout` in a path, or None if it does not start like that."""
-        found = _layout(self.layout).match(relative)
-        return found.groupdict() if found else None
-
-    def objection(self, relative: str, in_bids: str = "") -> str:
-        """Why the file is left out, or nothing. `in_bids` is its path below a BIDS root."""
-        if _matches(relative, self.exclude):
-            return "excluded by a pattern"
-        if self.include:
-            return "" if _matches(relative, self.include) else "matches no include pattern"
-        folders = in_bids.split("/")[:-1]
-        if _DERIVED.intersection(folders):
-            return "in BIDS derivatives/ or sourcedata/"
-        return "not in a BIDS anat/ folder" if in_bids and "anat" not in folders else ""
-
-
-@cache
-def _layout(text: str) -> re.Pattern[str]:
-    parts = re.split(r"(\{[^{}]*\}|\*)", text.replace("\\", "/").strip("/ "))
-    fields = [_FIELDS.get(part[1:-1].strip().lower()) for part in parts[1::2] if part != "*"]
-    if text and ("subject" not in fields or None in fields or len(set(fields)) < len(fields)):
-        raise UserError(
-            f'The pattern "{text}" needs {{subject}}, and may have {{dataset}} and {{session}},'
-            " each once."
-        )
-    names = iter(fields)
-    parts[0::2] = map(re.escape, parts[0::2])
-    parts[1::2] = ("[^/]*" if part == "*" else f"(?P<{next(names)}>[^/]+?)" for part in parts[1::2])
-    return re.compile("".join(parts) + r"(?:\.nii(?:\.gz)?$|/|$)", re.I)
-
-
-def _matches(relative: str, patterns: Sequence[str]) -> bool:
-    """Whether a pattern matches the whole path or any run of its parts."""
-    return any(fnmatchcase(f"/{relative}/", f"*/{pattern.strip('/')}/*") for pattern in patterns)
+Tree = dict[str, tuple[list[str], list[str]]]  # an archive's files and subfolders, by folder
 
 
 @dataclass(frozen=True)
@@ -76,63 +23,103 @@ class Folder:
     path: Path
     relative: str  # below the audited folder; empty, or ending in a slash
     bids_root: Path | None
-    names: list[str]  # of its files, without hidden ones and those that accompany a NIfTI file
+    names: list[str]  # of its files, without hidden ones and those that accompany a volume
     problem: str = ""
+    loop: bool = False  # its problem is only that a link leads back to where it lies
 
 
-def walk(root: Path, avoid: Path, *, companions: bool = False) -> Iterator[Folder]:
-    """Follows links, visits each folder once, and stays out of `avoid`.
+def walk(
+    root: Path,
+    avoid: Path,
+    *,
+    companions: bool = False,
+    enters: Callable[[str, str], bool] = lambda *_: True,
+) -> Iterator[Folder]:
+    """Follows links, goes into archives, and stays out of `avoid`.
 
-    Only with `companions` does it list the files that accompany NIfTI files.
+    Only with `companions` does it list the files that accompany volumes. `enters` judges an archive
+    by its path below the root, and below its BIDS root.
     """
-    seen = {os.path.realpath(avoid)}
+    avoided, visits = os.path.realpath(avoid), Counter[str]()
     # An audit may start inside a BIDS dataset, at one subject.
     above = next((p for p in root.parents if (p / BIDS_MARKER).exists()), None)
     inside = root.name.startswith(("sub-", "ses-", "anat"))
-    stack = [(root, os.path.realpath(root), "", above if inside else None)]
+    stack: list[tuple[Path, str, Path | None, tuple[str, ...], Tree | None]]
+    stack = [(root, "", above if inside else None, (), None)]
     while stack:
-        path, real, relative, bids_root = stack.pop()
-        if real in seen:
+        path, relative, bids_root, ancestors, tree = stack.pop()
+        real = str(path) if tree else os.path.realpath(path)
+        visits[real] += 1
+        if real == avoided:
             continue
-        seen.add(real)
         try:
-            with os.scandir(path) as listing:
-                entries = sorted((e for e in listing if e.name[0] != "."), key=lambda e: e.name)
-        except OSError as error:
-            yield Folder(path, relative, bids_root, [], f"cannot be listed: {error.strerror}")
+            if real in ancestors:
+                raise OSError(errno.ELOOP, "")
+            if visits[real] > MAX_VISITS:
+                raise UnreadableError(f"more than {MAX_VISITS} links lead to this folder")
+            if not tree and is_archive(path.name) and not path.is_dir():
+                tree = _tree(path)
+            names, folders = tree[str(path)] if tree else _listed(path)
+        except (OSError, UnreadableError) as error:
+            loop = isinstance(error, OSError) and error.errno == errno.ELOOP
+            problem = f"cannot be listed: {error.strerror}" if isinstance(error, OSError) else error
+            yield Folder(
+                path, relative, bids_root, [], "a link loop" if loop else str(problem), loop
+            )
             continue
-        names = [entry.name for entry in entries if not entry.is_dir()]
         bids_root = bids_root or (path if BIDS_MARKER in names else None)
+        in_bids = f"{path}/"[len(str(bids_root)) + 1 :] if bids_root else ""
+        packed = {n for n in names if is_archive(n) and enters(relative + n, in_bids)}
+        names = [name for name in names if name not in packed]
         if not companions:
-            only_nifti = bids_root and "sourcedata" not in relative.split("/")
-            names = list(filter(is_nifti, names)) if only_nifti else without_companions(names)
+            names = without_companions(names)
+            if bids_root and "sourcedata" not in relative.split("/"):
+                names = list(filter(may_hold_images, names))
         yield Folder(path, relative, bids_root, names)
-        for entry in (entry for entry in entries[::-1] if entry.is_dir()):
-            below = os.path.realpath(entry) if entry.is_symlink() else f"{real}/{entry.name}"
-            stack.append((path / entry.name, below, f"{relative}{entry.name}/", bids_root))
+        for name in sorted((*folders, *packed), reverse=True):
+            stack.append((path / name, f"{relative}{name}/", bids_root, (*ancestors, real), tree))
 
 
-def without_companions(names: Sequence[str]) -> list[str]:
-    stems = {stem_of(name) for name in names if is_nifti(name)}
-    return [n for n in names if not (n.endswith(_COMPANIONS) and n.rpartition(".")[0] in stems)]
+def _listed(path: Path) -> tuple[list[str], list[str]]:
+    files: list[str] = []
+    folders: list[str] = []
+    with os.scandir(path) as listing:
+        for entry in (entry for entry in listing if entry.name[0] != "."):
+            try:
+                (folders if entry.is_dir() else files).append(entry.name)
+            except OSError:  # a link to itself: listing it will tell
+                folders.append(entry.name)
+    return sorted(files), folders
 
 
-def bids_entity(path: str, name: str) -> str:
-    """Finds an entity such as `sub-01` in the path. The one nearest the file counts."""
-    labels = re.findall(_ENTITY.format(name), path)
-    return f"{name}-{labels[-1]}" if labels else ""
+def _tree(archive: Path) -> Tree:
+    """Files stay in the archive's order, which is the quickest to read them in."""
+    if absent := absence(archive):
+        raise UnreadableError(absent)
+    tree: Tree = defaultdict(lambda: ([], []))
+    tree[str(archive)] = [], []
+    for member in list_members(archive):
+        folder, _, name = f"{archive}/{member}".rpartition("/")
+        new, below = folder not in tree, folder
+        tree[folder][0].append(name)
+        while new:
+            below, _, name = below.rpartition("/")
+            new = below not in tree
+            tree[below][1].append(name)
+    return tree
 
 
-def without_contrast(stem: str) -> str:
-    """Removes contrast names from a path: `p1/t1`, `T2/p1` and `p1_flair` all give `p1`."""
-    parts = (_CONTRAST_WORDS.sub("", part) for part in stem.split("/"))
-    return "/".join(filter(None, parts)) or stem
+def with_header(path: Path) -> Path:
+    """The header that goes with a file of bare voxels, or else the file itself."""
+    return next(filter(Path.exists, map(path.with_name, headers_of(path.name))), path)
 
 
 def stamp(path: str | Path) -> str:
     """Changes whenever the file does, even if its modification time is put back."""
     try:
         status = os.stat(path)  # noqa: PTH116 - a Path for each of 100,000 files costs seconds
+    except NotADirectoryError:  # a member changes with its archive
+        return stamp(archive_of(path))
     except OSError:
         return ""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
@@ -143,6 +130,8 @@ def absence(path: Path) -> str:
     unfetched = "git-annex content is not fetched: run `datalad get` or `git annex get`"
     try:
         if not path.exists():
+            if archive_of(path):
+                return ""
             annexed = path.is_symlink() and "annex/objects" in str(path.readlink())
             return unfetched if annexed else "no such file"
         if not path.is_file():

@@ -1,30 +1,26 @@
-"""NIfTI files and their JSON sidecars."""
+"""NIfTI files and pairs, Analyze, and JSON sidecars."""
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
 import nibabel as nib
 import numpy as np
 from isal import igzip
-from nibabel import orientations
 from nibabel.arrayproxy import ArrayProxy
-from nibabel.filebasedimages import ImageFileError
-from nibabel.spatialimages import HeaderDataError
-
-from dejascan.models.volume import Volume
 
 from ..errors import SkippedError, UnreadableError
-from ..files import BROKEN_GZIP, durable
-from ..limits import MAX_SIDECAR_BYTES, check_shape
+from ..files import durable
+from ..limits import MAX_SIDECAR_BYTES
+from .geometry import Stored, check_header
 from .names import stem_of
+from .readers import READERS
 
 BEST_DEFLATE_RATIO = 1032
-MAX_EVENED = 4  # times as many slices; beyond that, a series is mostly gaps
-_BROKEN = (ImageFileError, HeaderDataError, ValueError, *BROKEN_GZIP)
+_MM = {1: 1000, 3: 0.001}  # by the code in xyzt_units: metres, and micrometres
+PLAUSIBLE_MM = (0.02, 50)  # outside this, the unit is a tool's slip and the numbers are mm
 
 
 @dataclass(frozen=True)
@@ -49,85 +45,38 @@ def sidecar_path(path: Path) -> Path:
     return path.with_name(stem_of(path.name) + ".json")
 
 
-def read_nifti(path: Path, modality: str = "", places: Sequence[float] = ()) -> Volume:
-    try:
-        image = nib.load(path)
-        if not isinstance(image, nib.Nifti1Image):
-            raise SkippedError("not a volume: a surface or a matrix")
-        proxy = cast(ArrayProxy, image.dataobj)
-        volume = canonical(_stored(path, proxy), image.affine, proxy.slope, proxy.inter, places)
-        return replace(volume, modality=modality)
-    except _BROKEN as error:
-        raise UnreadableError(f"damaged, or not NIfTI: {error}") from error
-    except OSError as error:
-        raise UnreadableError(f"cannot be read: {error.strerror or error}") from error
+def read(path: Path) -> dict[str, Stored]:
+    image = nib.load(path)
+    if not isinstance(image, nib.AnalyzeImage):
+        raise SkippedError("not a volume: a surface or a matrix")
+    proxy, affine = cast(ArrayProxy, image.dataobj), np.array(image.affine)
+    check_header(proxy.shape, proxy.dtype)
+    offset = proxy.offset
+    if isinstance(image, nib.Nifti1Image):  # some tools leave vox_offset at 0
+        offset = offset or image.header.single_vox_offset + int(
+            image.header.extensions.get_sizeondisk()
+        )
+    else:
+        halves = (Path(stem_of(str(path)) + suffix) for suffix in READERS[".hdr"].voxels)
+        path = next(filter(Path.exists, halves), Path(proxy.file_like))
+    if isinstance(image, nib.Nifti1Pair):
+        mm = _MM.get(int(image.header["xyzt_units"]) % 8, 1)
+        if PLAUSIBLE_MM[0] < mm * nib.affines.voxel_sizes(affine).min() < PLAUSIBLE_MM[1]:
+            affine[:3] *= mm
+    return {"": Stored(_voxels(path, proxy, offset), affine, proxy.slope, proxy.inter)}
 
 
-def _stored(path: Path, proxy: ArrayProxy) -> np.ndarray:
+def _voxels(path: Path, proxy: ArrayProxy, offset: int) -> np.ndarray:
     """The unscaled voxels, inflated by ISA-L at about twice the speed of zlib."""
-    if proxy.dtype.kind not in "iuf":
-        raise SkippedError("colour or complex voxels")
-    if not proxy.shape or min(proxy.shape) < 1:
-        raise UnreadableError("damaged: its header gives no voxels")
-    check_shape(proxy.shape)
     zipped = path.suffix.lower() == ".gz"
-    buffer = np.empty(int(np.prod(proxy.shape)) * proxy.dtype.itemsize, np.uint8)
+    buffer = np.empty(math.prod(proxy.shape) * proxy.dtype.itemsize, np.uint8)
     if path.stat().st_size * (BEST_DEFLATE_RATIO if zipped else 1) >= buffer.size:
         with igzip.open(path) if zipped else path.open("rb") as file:
-            file.read(proxy.offset)
+            file.read(offset)
             if file.readinto(buffer.data) == buffer.size:
                 file.read(1)  # reaches gzip's checksum
                 return buffer.view(proxy.dtype).reshape(proxy.shape, order="F")
     raise UnreadableError("truncated: it holds fewer voxels than its header says")
-
-
-def canonical(
-    stored: np.ndarray,
-    affine: np.ndarray,
-    slope: float = 1,
-    inter: float = 0,
-    places: Sequence[float] = (),
-) -> Volume:
-    """Turns the axes to RAS+ without interpolation, scales in float64, and rounds to float32.
-
-    `places` are those of unevenly spaced slices, as in a sidecar.
-    """
-    stored = stored.reshape((*(*stored.shape, 1, 1)[:3], -1), order="F")
-    if stored.shape[3] == 1:
-        stored = stored[..., 0]
-    if sorted(stored.shape)[-3] == 1:
-        raise SkippedError("not a volume: a single slice")
-    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
-        affine = np.eye(4)
-    turn = orientations.io_orientation(affine)
-    turned = orientations.apply_orientation(stored, turn)
-    spacing = nib.affines.voxel_sizes(affine)[np.argsort(turn[:, 0])]
-    voxels = np.empty(turned.shape, np.float32, order="F")
-    # A slab at a time, so that transposing and scaling stay in cache.
-    for start in range(0, turned.shape[1], 16):
-        slab = turned[:, start : start + 16]
-        if (slope, inter) != (1, 0):
-            slab = slab.astype(np.float64) * float(slope) + float(inter)
-        voxels[:, start : start + 16] = slab
-    even = _evened(stored, np.array(places))
-    return Volume(
-        voxels, spacing, "", None if even is None else canonical(even, affine, slope, inter).voxels
-    )
-
-
-def _evened(stored: np.ndarray, places: np.ndarray) -> np.ndarray | None:
-    """The first time point, interpolated at whole slice steps. None if `places` do not fit it."""
-    count = stored.shape[2]
-    rising = len(places) == count > 1 and places[0] == 0 and (np.diff(places) > 0).all()
-    if not (rising and 1 <= places[-1] <= MAX_EVENED * count):
-        return None
-    first = stored if stored.ndim == 3 else stored[..., 0]
-    indices = np.interp(np.arange(int(places[-1] + 1.01)), places, np.arange(count))
-    even = np.empty((*first.shape[:2], len(indices)), np.float32, order="F")
-    for number, index in enumerate(indices):
-        before, share = first[..., int(index)], index % 1
-        even[..., number] = before * (1 - share) + first[..., math.ceil(index)] * share
-    return even
 
 
 def write_nifti(path: Path, voxels: np.ndarray, affine: np.ndarray, sidecar: Sidecar) -> None:

@@ -7,11 +7,11 @@ from ..fingerprint import Preview
 from ..imaging.grid import VOXEL_BLUR, Grid
 from ..imaging.preview import AIR
 from ..types import Units
+from .label_maps import MIN_EQUAL_NEIGHBOURS
 
 # Each is taken at the flattest quarter of the foreground.
 MIN_STRUCTURE = 0.007  # in intensity; real scans of the train split have 0.015 or more
 MIN_STRUCTURE_TO_NOISE = 0.36  # white noise gives 0.22, and those scans 0.52 or more
-MAX_EQUAL_NEIGHBOURS = 0.6
 # Of detail to signal, at the busiest quarter. MR of the train split has 0.1, and CT 0.012 or more.
 MIN_CONTRAST = 0.012
 
@@ -20,7 +20,7 @@ def looks_like_label_map(image: Grid) -> bool:
     """Whether most foreground voxels equal their neighbour, as in masks and label maps."""
     foreground = image.values[:-1] > AIR
     equal = (image.values[:-1] == image.values[1:]) & foreground
-    return bool(equal.sum() >= MAX_EQUAL_NEIGHBOURS * foreground.sum())
+    return bool(equal.sum() >= MIN_EQUAL_NEIGHBOURS * foreground.sum())
 
 
 def looks_like_anatomy(image: Grid, preview: Preview) -> bool:

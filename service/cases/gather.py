@@ -87,11 +87,28 @@ class _Orphans:
             alike = self._of(set.intersection(*(known[scan.content] for scan in scans)))
             found = [c for c in alike if c.answer is Answer.YES and c.topic in JOINING]
         if not found:
-            return None
+            return self._merged(key, pairs) if key.scope is Scope.RECORDS else None
         case = self.left.pop(found[-1].id)
         case.key = key
         if case.answer and (case.id in same or key.scope is Scope.VISITS):
             case.answered_on = coverage_of(case.answered_on.topic, pairs, case.answered_on)
+        return case
+
+    def _merged(self, key: CaseKey, pairs: list[Pair]) -> CaseRow | None:
+        """Records were joined. Where their cases' answers agree, one case keeps them."""
+        known = self._answered
+        cases = {
+            p.ids: self._of(known[p.a.id, p.a.content] & known[p.b.id, p.b.content]) for p in pairs
+        }
+        earlier = [case for own in cases.values() for case in own if case.key.scope is key.scope]
+        if len({case.answer for case in earlier}) != 1:
+            return None
+        case = self.left.pop(min(case.id for case in earlier))
+        for other in (other for other in earlier if other is not case):
+            other.merged_into = case.id
+        answered = [pair for pair in pairs if cases[pair.ids]]
+        case.key = key
+        case.answered_on = coverage_of(case.answered_on.topic, answered, case.answered_on)
         return case
 
     def _of(self, ids: set[int]) -> list[CaseRow]:

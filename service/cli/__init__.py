@@ -10,7 +10,7 @@ import typer
 
 from dejascan.adapters.errors import UserError
 
-from . import admin, learning, research, run, users, visits
+from . import admin, learning, research, run, splits, users, visits
 
 app = typer.Typer(
     help="Finds one scan stored twice, one person under two IDs, and two people under one ID.",
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (run, visits, research, learning, admin):
+for part in (run, visits, splits, research, learning, admin):
     app.add_typer(part.commands)
 app.add_typer(users.commands, name="user")
 

@@ -9,8 +9,9 @@ import typer
 
 from dejascan.adapters.errors import UserError
 
+from ..reports.summary import counted
 from .options import AsJson, Config, Folder, note, opened
-from .terminal import counted, say
+from .terminal import say
 
 commands = typer.Typer()
 

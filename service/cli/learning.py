@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
+from ..reports.summary import counted
+from ..workers.progress import progress_bars
 from .options import Config, Folder, Sources, opened
-from .terminal import counted, progress_bars, say, show_table
+from .terminal import say, show_table
 
 commands = typer.Typer()
 
@@ -35,7 +37,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Audit, then measure matching. Each record is taken for one person."""
-    from dejascan.adapters.formats.folders import Patterns
+    from dejascan.adapters.formats.patterns import Patterns
 
     from .. import audit
     from ..config import method
@@ -71,7 +73,7 @@ def train(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Audit, then train HAPPEN's encoder on the T1 heads. An interrupted run resumes."""
-    from dejascan.adapters.formats.folders import Patterns
+    from dejascan.adapters.formats.patterns import Patterns
 
     from .. import audit
     from ..intake import folders

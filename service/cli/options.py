@@ -9,12 +9,10 @@ import typer
 if TYPE_CHECKING:
     from ..workspace import Workspace
 
-Folder = Annotated[
-    Path,
-    typer.Option(
-        "--workspace", "-w", envvar="DEJASCAN_WORKSPACE", help="The folder with all state."
-    ),
-]
+WORKSPACE = typer.Option(
+    "--workspace", "-w", envvar="DEJASCAN_WORKSPACE", help="The folder with all state."
+)
+Folder = Annotated[Path, WORKSPACE]
 Config = Annotated[
     Path | None,
     typer.Option(
@@ -23,7 +21,15 @@ Config = Annotated[
     ),
 ]
 Sources = Annotated[
-    list[Path], typer.Argument(help="Folders of DICOM or NIfTI, BIDS roots, or manifest CSVs.")
+    list[Path], typer.Argument(help="Folders, zip or tar archives, volume files, or manifests.")
+]
+Out = Annotated[Path, typer.Argument(help="The file to write.")]
+Include = Annotated[
+    list[str] | None, typer.Option(help="Take only paths that match, such as '*_T1w.nii.gz'.")
+]
+Exclude = Annotated[list[str] | None, typer.Option(help="Leave out paths that match.")]
+Pattern = Annotated[
+    str, typer.Option(help="Where paths name the record, as in '{dataset}/{subject}/{session}'.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Scheduler = Annotated[

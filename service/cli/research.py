@@ -2,95 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from dejascan.adapters.errors import UserError
-
-from .options import Config, Folder, note, opened
-from .terminal import counted, say
-
-if TYPE_CHECKING:
-    from dejascan.models.types import Record
+from ..reports.summary import counted
+from .options import Config, Folder, Out, note, opened
+from .terminal import say
 
 commands = typer.Typer()
-
-ConfirmedOnly = Annotated[
-    bool, typer.Option("--confirmed-only", help="Do not count undecided and Maybe cases as links.")
-]
-Out = Annotated[Path, typer.Argument(help="The file to write.")]
-
-
-@commands.command()
-def leakage(
-    splits: Annotated[
-        Path, typer.Argument(help="A CSV with the columns dataset, subject and split.")
-    ],
-    workspace: Folder,
-    config: Config = None,
-    confirmed_only: ConfirmedOnly = False,
-) -> None:
-    """Name each person on both sides of a split.
-
-    Exits with 1 on a leak, else with 2 if a listed record was never checked.
-    """
-    from ..api import Archive, read_splits
-
-    assignments, archive = read_splits(splits), Archive(workspace, config)
-    found = archive.leakage(assignments, confirmed_only=confirmed_only)
-    for leak in found.leaks:
-        members = ", ".join(
-            f"{record.dataset}/{record.subject} ({side})" for record, side in leak.members
-        )
-        say(f"Leak, {'relatives' if leak.relatives_only else 'one person'}: {members}")
-    _name_gaps(found.unchecked, found.partly_checked, archive.records())
-    records = len({record for record, _ in assignments})
-    say(f"Records: {records}. Leaks: {len(found.leaks)}. Never checked: {len(found.unchecked)}.")
-    raise typer.Exit(1 if found.leaks else 2 if found.unchecked else 0)
-
-
-@commands.command()
-def split(
-    out: Out,
-    workspace: Folder,
-    config: Config = None,
-    shares: Annotated[
-        str, typer.Option(help="Names and sizes of the splits.")
-    ] = "train=8,val=1,test=1",
-    folds: Annotated[
-        int | None, typer.Option(min=2, help="Make this many equal folds instead.")
-    ] = None,
-    records: Annotated[
-        Path | None,
-        typer.Option(help="A CSV with the columns dataset and subject, to split only those."),
-    ] = None,
-    seed: int = 0,
-    confirmed_only: ConfirmedOnly = False,
-) -> None:
-    """Write leak-free splits or folds. Relatives stay together too."""
-    from collections import Counter
-
-    from dejascan.adapters.formats.csv_files import read_table, write_table
-
-    from ..api import Archive, Record
-
-    archive = Archive(workspace, config)
-    chosen = (
-        [Record(**row) for _, row in read_table(records, ("dataset", "subject"))]
-        if records
-        else None
-    )
-    if folds:
-        dealt = archive.folds(folds, chosen, seed=seed, confirmed_only=confirmed_only)
-    else:
-        dealt = archive.split(_shares(shares), chosen, seed=seed, confirmed_only=confirmed_only)
-    write_table(
-        out, ("dataset", "subject", "split"), ((r.dataset, r.subject, s) for r, s in dealt.items())
-    )
-    found = archive.leakage(dealt, confirmed_only=confirmed_only)
-    _name_gaps(found.unchecked, found.partly_checked, archive.records())
-    say(f"Wrote {out}: {counted(dict(sorted(Counter(dealt.values()).items())))}.")
 
 
 @commands.command()
@@ -163,27 +83,3 @@ def profile(
             provenance_profile(opened(workspace, config), dataset, source or [], handling), indent=2
         )
     )
-
-
-def _shares(text: str) -> dict[str, float]:
-    try:
-        named = [part.split("=") for part in text.split(",")]
-        shares = {name.strip().lower(): float(share.strip(" %")) for name, share in named}
-    except ValueError:
-        shares = {}
-    if "" in shares or len(shares) != len(named):
-        raise UserError(f'--shares "{text}" is not like train=8,val=1,test=1.')
-    return shares
-
-
-def _name_gaps(unchecked: list["Record"], partly: list["Record"], known: list["Record"]) -> None:
-    def loosely(record: "Record") -> tuple[str, str]:
-        return record.dataset.lower(), record.subject.lower().removeprefix("sub-").lstrip("0")
-
-    alike = {loosely(record): record for record in known}
-    for record in unchecked:
-        near = alike.get(loosely(record), record)
-        hint = f" (but there is {near.dataset}/{near.subject}: check case, sub- and zeros)"
-        say(f"Never checked: {record.dataset}/{record.subject}{hint * (near != record)}")
-    for record in partly:
-        say(f"Some scans not checked: {record.dataset}/{record.subject}")

@@ -1,11 +1,26 @@
 """The three doors into the pipeline, and its reports."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from .options import Config, Folder, Scheduler, Sources, note, opened
-from .terminal import progress_bars, say, show_summary
+from dejascan.adapters.errors import UserError
+
+from ..workers.progress import progress_bars
+from .options import (
+    WORKSPACE,
+    Config,
+    Exclude,
+    Folder,
+    Include,
+    Pattern,
+    Scheduler,
+    Sources,
+    note,
+    opened,
+)
+from .terminal import say, show_summary
 
 commands = typer.Typer()
 
@@ -13,26 +28,32 @@ commands = typer.Typer()
 @commands.command()
 def audit(
     sources: Sources,
-    workspace: Folder,
+    workspace: Annotated[Path | None, WORKSPACE] = None,
     config: Config = None,
-    include: Annotated[
-        list[str] | None, typer.Option(help="Take only paths that match, such as '*_T1w.nii.gz'.")
-    ] = None,
-    exclude: Annotated[list[str] | None, typer.Option(help="Leave out paths that match.")] = None,
-    pattern: Annotated[
-        str,
-        typer.Option(help="Where paths name the record, as in '{dataset}/{subject}/{session}'."),
-    ] = "",
+    include: Include = None,
+    exclude: Exclude = None,
+    pattern: Pattern = "",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show how the files would be given to subjects.")
+    ] = False,
     scheduler: Scheduler = None,
 ) -> None:
     """Check folders or manifests, and write reports. A second run does only what changed."""
-    from dejascan.adapters.formats.folders import Patterns
+    from dejascan.adapters.formats.patterns import Patterns
 
     from .. import audit
     from ..intake import folders
 
     folders.check_audit_paths(sources)
     patterns = Patterns(include or (), exclude or (), pattern)
+    if dry_run:
+        with progress_bars() as progress:
+            lines = audit.preview(sources, patterns, progress)
+        for line in lines:
+            say(line)
+        return
+    if not workspace:
+        raise UserError("Name the folder for the results with --workspace.")
     here = opened(workspace, config, create=True, scheduler=scheduler)
     with progress_bars() as progress:
         summary = audit.audit(here, sources, patterns, progress)

@@ -16,7 +16,7 @@ from .terminal import say
 commands = typer.Typer()
 
 Scans = Annotated[
-    Path, typer.Argument(help="A DICOM or NIfTI file, a folder, or a zip or tar file.")
+    Path, typer.Argument(help="A DICOM or volume file, a folder, or a zip or tar file.")
 ]
 
 
@@ -57,7 +57,7 @@ def submit(
     for case in verdict.cases:
         say(f"Case {case.id}: {TITLES[case.topic]} ({case.status}).")
     for name in verdict.ignored:
-        say(f"Left out, as it is neither DICOM nor NIfTI: {name}")
+        say(f"Left out, as it is neither DICOM nor a volume: {name}")
     raise typer.Exit(verdict.exit_status)
 
 
@@ -69,11 +69,18 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Say whether two scans are copies, or show one person or two. Needs no workspace."""
+    from dejascan.adapters.files import durable
+
     from ..compare import compare
 
     _must_exist(a)
     _must_exist(b)
-    found = compare(a, b, picture)
+    found = compare(a, b, pictured=bool(picture))
+    if picture:
+        if not found.picture:
+            raise UserError("These scans are too thin to picture.")
+        with durable(picture.absolute()) as file:
+            file.write(found.picture.png)
     if as_json:
         print(json.dumps({"verdict": found.verdict, "score": found.score, "reason": found.reason}))
     else:

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from pathlib import Path
 
 from sqlalchemy import ColumnElement, delete, insert, or_, select
 from sqlalchemy.orm import Session
@@ -18,18 +17,20 @@ from dejascan.adapters.db.schema import (
     now,
 )
 from dejascan.adapters.db.values import JobState
+from dejascan.adapters.formats.folders import stamp
 from dejascan.models.types import Format, ScanAttributes, Status
 
 from ..store.cases import mark_stale
 from ..store.comparisons import forget_evidence
 from ..store.fingerprints import fingerprint_row
 from ..store.pairs import remove_pairs
+from ..store.records import carry_links
 from ..store.scans import SCAN_STATES, ScanEvent, on_two_occasions
 from ..store.sources import SOURCE_STATES, SourceEvent
 from ..store.uploads import is_upload
 from ..workers.jobs import run_each
 from ..workers.progress import Progress
-from ..workers.read import ReadScan, not_read, read_dicom_source, read_nifti_source
+from ..workers.read import ReadScan, not_read, read_dicom_source, read_file_source
 from ..workspace import Workspace
 
 CONTENT_DIGITS = 8  # of a digest: enough to tell that a scan has changed, and too few to find it by
@@ -104,8 +105,8 @@ def _list_unusable(db: Session, ids: Sequence[int]) -> list[int]:
 
 def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadScan]]:
     files = [workspace.folder / file for file in source.files]
-    if source.format is Format.NIFTI:
-        return partial(read_nifti_source, files[0], workspace.fingerprints)
+    if source.format is Format.FILE:
+        return partial(read_file_source, files[0], workspace.fingerprints)
     folder = workspace.folder / "nifti" / source.key[:2] / source.key
     derived = workspace.settings.check.include_derived
     return partial(
@@ -165,10 +166,11 @@ def _predecessor(db: Session, source: SourceRow, scan: ReadScan) -> ScanRow | No
     )
     for twin in db.scalars(twins.where(same_place, ScanRow.source_id != source.id)):
         audited = twin.source.origin.startswith("/") and twin.session == source.session
-        if twin.source.job_state is JobState.GONE or (
-            audited and not Path(twin.source.files[0]).exists()
-        ):
+        if twin.source.job_state is JobState.GONE or (audited and not stamp(twin.source.files[0])):
             SOURCE_STATES.apply(twin.source, SourceEvent.REMOVED)
+            same_file = (twin.source.origin, twin.source.label) == (source.origin, source.label)
+            if same_file and twin.source.label.startswith(source.origin):  # a new rule named it
+                carry_links(db, twin.record_id, source.record_id)
             return twin
     return None
 

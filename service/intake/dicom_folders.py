@@ -1,8 +1,10 @@
 """Gathers audited folders' DICOM files into series, reading each header only once."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -14,12 +16,15 @@ from dejascan.adapters.db.schema import FolderHeaders, FolderRow
 from dejascan.adapters.dicom.header import Header, read_header
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.files import short_digest
+from dejascan.adapters.formats.archives import archive_of
 from dejascan.adapters.formats.folders import Folder, absence, stamp
-from dejascan.models.types import Format, Problem, Record
+from dejascan.adapters.formats.names import UNREAD, may_hold_images
+from dejascan.models.types import Format, Problem, Record, Status
 
 from ..config.filing import place_of
+from ..config.settings import DatasetSettings
 from ..store.records import file_series
-from ..store.sources import Source, unusable
+from ..store.sources import READER_VERSION, Source
 from ..workers.jobs import run_each
 from ..workers.progress import Progress
 from ..workers.read import not_read
@@ -36,60 +41,99 @@ class Given(NamedTuple):
     record: Record  # without a subject, it only names the dataset of files that are not DICOM
     session: str = ""
     problem: Problem | None = None  # of any series among them
+    rule: str = ""
 
 
 Listing = tuple[Folder, Given]
 
 
+class _Copy(NamedTuple):
+    """The files of a series, from folders that have no instance in common."""
+
+    header: Header
+    members: Stamps  # by path
+    instances: set[str]
+
+
 def series_in(
-    workspace: Workspace, listings: Sequence[Listing], workers: Executor, progress: Progress
+    workspace: Workspace | None, workers: Executor, progress: Progress, listings: Sequence[Listing]
 ) -> Iterator[Source]:
-    """Gathers series across folders."""
+    """Gathers series across folders. Without a workspace, as for a dry run, nothing is kept."""
     stamps = [{n: stamp(f"{folder.path}/{n}") for n in folder.names} for folder, _ in listings]
     headers = _headers(workspace, listings, stamps, workers, progress)
-    series: dict[tuple[Given, str, str, str], tuple[Header, Stamps]] = {}
+    series: dict[tuple[Given, str, str, str], list[_Copy]] = defaultdict(list)
+    unread: list[tuple[str, Given, Problem, tuple | None]] = []
     for (folder, given), own_stamps, own_headers in zip(listings, stamps, headers, strict=True):
         whose = given if given.record.subject else given._replace(record=Record("", ""))
+        here: dict[tuple[Given, str, str, str], _Copy] = {}
+        for name, found in ((name, own_headers[name]) for name in folder.names):
+            if not isinstance(found, Problem):
+                header = Header(*found)
+                subject = whose.record.subject or header.subject
+                key = whose, subject, header.study_uid, header.series_uid
+                copy = here.setdefault(key, _Copy(header, {}, set()))
+                copy.members[f"{folder.path}/{name}"] = own_stamps[name]
+                copy.instances.add(header.sop_uid)
+        for key, copy in here.items():
+            rest = (other for other in series[key] if other.instances.isdisjoint(copy.instances))
+            if other := next(rest, None):
+                other.members.update(copy.members)
+                other.instances.update(copy.instances)
+            else:
+                series[key].append(copy)
+        # A damaged file is a gap in the record of the series that it lies among.
+        owner = next(iter(here)) if len({key[1] for key in here}) == 1 else None
         for name, found in own_headers.items():
-            path = os.path.join(folder.path, name)  # noqa: PTH118 - a Path for each costs seconds
             if isinstance(found, Problem):
-                yield unusable(path, given.record, found.status, found.reason)
-                continue
-            header = Header(*found)
-            key = whose, whose.record.subject or header.subject, header.study_uid, header.series_uid
-            series.setdefault(key, (header, {}))[1][path] = own_stamps[name]
-    with workspace.db() as db:
-        for (given, *_), (header, members) in series.items():
-            record, session, filing = (
-                given.record,
-                given.session or header.study_uid,
-                header.filing(),
-            )
-            if not record.subject:
-                record, session = file_series(workspace, db, filing)
-                db.commit()
-            files, signature = sorted(members), short_digest(sorted(members.items()))
-            home = os.path.commonpath({file.rpartition("/")[0] or "/" for file in files})
-            uids = header.study_uid + header.series_uid
-            yield Source(
-                home, Format.DICOM, record, session, files, signature, uids, given.problem, filing
-            )
+                unread.append((f"{folder.path}/{name}", given, found, owner))
+    filed: dict[tuple | None, tuple[Record, str]] = {}
+    with workspace.db() if workspace else nullcontext() as db:
+        for key, copies in series.items():
+            given = key[0]
+            for number, (header, members, _) in enumerate(copies):
+                record, session = given.record, given.session or header.study_uid
+                if workspace and db and not record.subject:
+                    record, session = file_series(workspace, db, header.filing())
+                    db.commit()
+                elif not record.subject:
+                    record = place_of(DatasetSettings(), header.filing()).record
+                filed[key] = record, session
+                home = os.path.commonpath({file.rpartition("/")[0] or "/" for file in members})
+                yield Source(
+                    home,
+                    Format.DICOM,
+                    record,
+                    session,
+                    list(members) if archive_of(home + "/") else sorted(members),
+                    short_digest([READER_VERSION, *sorted(members.items())]),
+                    header.study_uid + header.series_uid + "+" * number,
+                    given.problem,
+                    header.filing(),
+                    given.rule,
+                )
+    for path, given, problem, owner in unread:
+        if problem.status is Status.SKIPPED and may_hold_images(path):
+            problem = Problem(Status.FAILED, UNREAD)
+        gap = problem.status is Status.FAILED and owner in filed
+        record, session = filed[owner] if gap else (given.record, given.session)
+        yield Source(path, Format.OTHER, record, session, problem=problem)
 
 
 def _headers(
-    workspace: Workspace,
+    workspace: Workspace | None,
     listings: Sequence[Listing],
     stamps: list[Stamps],
     workers: Executor,
     progress: Progress,
 ) -> list[FolderHeaders]:
     """Takes the headers of unchanged folders from the database, and has workers read the rest."""
-    with workspace.db() as db:
+    with workspace.db() if workspace else nullcontext() as db:
         keys = [
             {"path": str(folder.path), "signature": short_digest([own, len(fields(Header))])}
             for (folder, _), own in zip(listings, stamps, strict=True)
         ]
-        headers = [db.scalar(select(FolderRow.headers).filter_by(**key)) or {} for key in keys]
+        held = select(FolderRow.headers)
+        headers = [(db.scalar(held.filter_by(**key)) if db else None) or {} for key in keys]
         jobs = [
             ((n, names), partial(read_headers, folder.path, names))
             for n, (folder, _) in enumerate(listings)
@@ -104,7 +148,7 @@ def _headers(
             headers[n] |= read
             folder, given = listings[n]
             whole = len(headers[n]) == len(folder.names) and n not in unread
-            if whole and not _names_forgotten(workspace, given, headers[n]):
+            if workspace and db and whole and not _names_forgotten(workspace, given, headers[n]):
                 db.merge(FolderRow(**keys[n], headers=headers[n]))
                 db.commit()
             progress("Listing", done, len(jobs))

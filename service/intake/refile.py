@@ -11,7 +11,7 @@ from dejascan.adapters.db.state import get_state, set_state
 from dejascan.adapters.db.values import JobState
 from dejascan.models.types import Format, Status
 
-from ..store.records import file_series, record_ids
+from ..store.records import carry_links, file_series, record_ids
 from ..store.scans import move_scans
 from ..store.sources import SOURCE_STATES, SourceEvent, move_source
 from ..workspace import Workspace
@@ -93,6 +93,7 @@ def _twins(db: Session) -> dict[str, dict[str, dict[int, int]]]:
 
 def _swap(db: Session, old: ScanRow, new: ScanRow) -> None:
     """The old scan gets the new source, and the new one goes with the old source."""
+    carry_links(db, old.record_id, new.record_id)
     source_id, nifti = old.source_id, new.nifti
     move_scans(db, ScanRow.id == old.id, new.record_id, source_id=new.source_id, nifti=nifti)
     new.source_id = source_id

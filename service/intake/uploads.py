@@ -16,7 +16,7 @@ from dejascan.adapters.db.schema import ScanRow, SourceRow, UploadRow
 from dejascan.adapters.db.values import JobState, UploadState
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import make_folder, short_digest, sync_folder
-from dejascan.adapters.formats.archives import unpack
+from dejascan.adapters.formats.unpack import unpack
 from dejascan.models.types import Record, Status
 
 from ..store.records import record_ids
@@ -77,7 +77,7 @@ def take_upload(workspace: Workspace, source: Path, name: str, visit: Submission
             for own in found
         ]
         if not sources:
-            raise UserError(f"{name} holds no DICOM or NIfTI files.")
+            raise UserError(f"{name} holds no DICOM or volume files.")
         for member in ignored:
             (folder / member.stored).unlink()
         with uploads_lock(workspace), workspace.db() as db:

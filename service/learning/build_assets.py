@@ -10,7 +10,8 @@ import numpy as np
 from nibabel.processing import resample_from_to
 
 from dejascan.adapters.formats.csv_files import Row, read_table
-from dejascan.adapters.formats.nifti import canonical, read_nifti
+from dejascan.adapters.formats.geometry import canonical
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models import impostor_scores
 from dejascan.models.ct import landmarks
 from dejascan.models.ct.method import Ct
@@ -47,7 +48,7 @@ def main(volumes: Path, mni: Path, assets: Path) -> None:
         module.SHIPPED = assets / module.SHIPPED.name  # type: ignore[attr-defined]
 
     def read(row: Row) -> Volume:
-        return read_nifti(volumes.parent / row["path"])
+        return read_volume(volumes.parent / row["path"])
 
     heads = [(make_preview(read(r)), r["skull"] == "yes") for r in rows if r["use"] == "t1"]
     cts = [(read(row), row["skull"] == "yes") for row in rows if row["contrast"] == "CT"]

@@ -3,16 +3,15 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import RecordRow, ScanRow, SourceRow
 from dejascan.adapters.formats.csv_files import write_table
-from dejascan.models.types import STANDING, Format, IdentityStatus, Kind, Status
+from dejascan.models.types import STANDING, Format, Status
 
+from ..cases.completeness import Completeness
 from ..cases.coverage import standing_pairs
 from ..cases.gather import linked_cases
 from ..cases.groups import Linkage
@@ -24,41 +23,48 @@ from ..store.scans import CHECKS
 from ..workspace import Workspace
 from .html import write_overview
 from .lists import WORKLIST_COLUMNS, worklist_rows
+from .summary import Summary
 
-
-@dataclass(frozen=True)
-class Summary:
-    folder: Path
-    pairs: Counter[Kind]
-    cases: Counter[Kind]
-    statuses: Counter[Status] = field(default_factory=Counter)
-    reasons: Counter[tuple[Status, str]] = field(default_factory=Counter)
-    checks: Counter[str] = field(default_factory=Counter)
-    identities: Counter[IdentityStatus] = field(default_factory=Counter)  # of visits
-    removed: list[str] = field(default_factory=list)  # the scans that an audit no longer found
+Table = tuple[str, Iterable[Sequence[object]]]  # its columns, and its rows
 
 
 def write_reports(workspace: Workspace) -> Summary:
     folder = workspace.folder / "report"
     with workspace.db() as db:
-        linkage = Linkage(db)
-        pairs = sorted(linkage.pairs, key=lambda p: (not p.case_id, p.case_id or 0, p.ids))
+        linkage, visits = Linkage(db), load_visits(db)
         standing = (case for case in linkage.cases.values() if case.status in STANDING)
-        summary = Summary(folder, Counter(p.kind for p in pairs), Counter(c.kind for c in standing))
-        visits = load_visits(db)
+        pairs, cases = Counter(p.kind for p in linkage.pairs), Counter(c.kind for c in standing)
+        summary = Summary(folder, pairs, cases, unchecked=Completeness(db).unchecked())
         summary.identities.update(visit.judged.identity for visit in visits)
-        _write(folder / "scans.csv", SCAN_COLUMNS, _scan_rows(workspace, db, summary, visits))
-        _write(folder / "visits.csv", VISIT_COLUMNS, _visit_rows(visits, linkage))
-        _write(folder / "worklist.csv", WORKLIST_COLUMNS, worklist_rows(db, OWNER))
-        _write(folder / "pairs.csv", PAIR_COLUMNS, (_pair_row(pair, linkage) for pair in pairs))
-        _write(folder / "cases.csv", CASE_COLUMNS, _case_rows(linkage))
-        _write(folder / "groups.csv", "group dataset subject conflicts", _group_rows(linkage))
+        for name, (columns, rows) in _tables(workspace, db, linkage, visits, summary).items():
+            write_table(folder / f"{name}.csv", columns.split(), rows)
         write_overview(workspace, db, linkage, summary, folder)
     return summary
 
 
-def _write(path: Path, columns: str, rows: Iterable[Sequence[object]]) -> None:
-    write_table(path, columns.split(), rows)
+def as_dicts(workspace: Workspace, name: str) -> list[dict[str, object]]:
+    """The rows of one report as things stand, with plain texts and numbers."""
+    with workspace.db() as db:
+        visits = load_visits(db) if name == "scans" else []
+        unused = Summary(workspace.folder, Counter(), Counter())
+        columns, rows = _tables(workspace, db, Linkage(db), visits, unused)[name]
+        plain = ([str(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+        return [dict(zip(columns.split(), row, strict=True)) for row in plain]
+
+
+def _tables(
+    workspace: Workspace, db: Session, linkage: Linkage, visits: list[Visit], summary: Summary
+) -> dict[str, Table]:
+    """No row is made until it is asked for."""
+    pairs = sorted(linkage.pairs, key=lambda p: (not p.case_id, p.case_id or 0, p.ids))
+    return {
+        "scans": (SCAN_COLUMNS, _scan_rows(workspace, db, summary, visits)),
+        "visits": (VISIT_COLUMNS, _visit_rows(visits, linkage)),
+        "worklist": (WORKLIST_COLUMNS, worklist_rows(db, OWNER)),
+        "pairs": (PAIR_COLUMNS, (_pair_row(pair, linkage) for pair in pairs)),
+        "cases": (CASE_COLUMNS, _case_rows(linkage)),
+        "groups": ("group dataset subject conflicts", _group_rows(linkage)),
+    }
 
 
 SCAN_COLUMNS = """scan_id scan dataset subject session part status reason checks sha256 modality

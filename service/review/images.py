@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -99,6 +99,16 @@ def align_pair(shown: Shown, *, sharp: bool = False, one_slice: bool = False) ->
         sharp=len(at_hand) == 2,
         hounsfield=hounsfield,
     )
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A PNG file's content, which notebooks show."""
+
+    png: bytes = field(repr=False)
+
+    def _repr_png_(self) -> bytes:
+        return self.png
 
 
 def faceless_png(shown: Shown, height: int = 120) -> bytes:

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.columns import storable
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import RecordRow
+from dejascan.adapters.db.schema import LinkRow, RecordRow
 from dejascan.models.types import Filing, Record
 
 from ..config.filing import authority_of, place_of
@@ -52,3 +52,12 @@ def file_series(workspace: Workspace, db: Session, filing: Filing) -> tuple[Reco
         db.add(row)
     own = authority_of(settings, row.issuer or "") == place.authority
     return place.record if own else place.qualified, place.session
+
+
+def carry_links(db: Session, old_id: int, new_id: int) -> None:
+    """Gives a record that has only changed its name the known links that it had."""
+    own = (LinkRow.a_id == old_id) | (LinkRow.b_id == old_id)
+    for link in db.scalars(select(LinkRow).where(own)).all():
+        a, b = sorted(new_id if n == old_id else n for n in (link.a_id, link.b_id))
+        if a != b:
+            db.merge(LinkRow(a_id=a, b_id=b, same_person=link.same_person))

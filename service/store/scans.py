@@ -104,7 +104,7 @@ SCANS = (
         *(SourceRow.label, ScanRow.sha256, ScanRow.ranks, ScanRow.content, ScanRow.person),
         *(ScanRow.study_uid, SourceRow.patient_id, ScanRow.derived, _MODALITY),
         ScanRow.nifti,
-        case((SourceRow.format == Format.NIFTI, SourceRow.files)),
+        case((SourceRow.format == Format.FILE, SourceRow.files)),
         *(ScanRow.fingerprint_id, FingerprintRow.key, FingerprintRow.job_state == JobState.DONE),
         *(FingerprintRow.problem, FingerprintRow.anatomy, FingerprintRow.well_measured),
     )

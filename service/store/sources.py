@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from dejascan.adapters.db.columns import storable
 from dejascan.adapters.db.schema import ScanRow, SourceRow, UploadRow
 from dejascan.adapters.db.values import JobState
 from dejascan.adapters.files import short_digest
+from dejascan.adapters.formats.names import TABLE_SUFFIXES
 from dejascan.adapters.storage.spool import Series
 from dejascan.models.types import Filing, Format, Problem, Record, Status
 
@@ -21,6 +23,8 @@ from .cases import mark_stale
 from .records import file_series, record_ids
 from .scans import move_scans
 from .transitions import StateMachine
+
+READER_VERSION = "2"  # raise it to have every audited source read again
 
 
 class SourceEvent(Enum):
@@ -65,6 +69,7 @@ class Source:
     series_uid: str = ""
     problem: Problem | None = None
     filing: Filing | None = None
+    rule: str = ""  # by which its path named its record
 
     @property
     def key(self) -> str:
@@ -87,7 +92,16 @@ def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None
             key = short_digest([key, source.session])
         if source.record not in workspace.forgotten:
             current[key] = storable(origin), source
-    origins, labels = set(map(storable, found)), {storable(s.label) for _, s in current.values()}
+    origins = set(map(storable, found))
+    labels = {storable(source.label): origin for origin, source in current.values()}
+    is_list = cache(
+        lambda origin: origin.lower().endswith(TABLE_SUFFIXES) and Path(origin).is_file()
+    )
+
+    def is_relisted(row: Any) -> bool:
+        """Two manifests may both list a file, as those of a training and a test set do."""
+        return row.label in labels and not (is_list(row.origin) and is_list(labels[row.label]))
+
     with workspace.db() as db:
         audited = db.connection().execute(_KNOWN.where(SourceRow.format != Format.RECEIVED))
         known = {row.key: row for row in audited}
@@ -109,7 +123,7 @@ def register_audit(workspace: Workspace, found: dict[str, list[Source]]) -> None
                 changed.append({"id": row.id, "origin": current[key][0]})
             # A file that is now listed under another record must not be flagged as its own copy.
             # It is removed once the new sources have had their chance to take over its scans.
-            elif key not in current and (row.origin in origins or row.label in labels):
+            elif key not in current and (row.origin in origins or is_relisted(row)):
                 changed.append({"id": row.id} | SOURCE_STATES.values(SourceEvent.REMOVED))
         if any(key in known and known[key].job_state is JobState.GONE for key in due):
             mark_stale(db)

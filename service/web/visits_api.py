@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.requests import ClientDisconnect
 
 from dejascan.adapters.errors import UserError
+from dejascan.adapters.formats.names import split_suffix
 from dejascan.adapters.limits import MAX_UPLOAD_BYTES
 from dejascan.models.types import IdentityStatus
 
@@ -68,7 +69,7 @@ async def submit(
     replace: bool = False,
     wait: Wait = 50,
 ) -> Verdict | Waiting:
-    """The body is one NIfTI, DICOM, zip or tar file."""
+    """The body is one volume, DICOM, zip or tar file."""
     visit = Submission.of(dataset, subject, session, replace=replace)
     if not user.decides([visit.record.dataset]):
         raise HTTPException(403, "Submitting takes the reviewer role for the dataset.")
@@ -77,14 +78,15 @@ async def submit(
     if int(request.headers.get("Content-Length", 0)) > room:
         raise too_large
     with scratch_folder(workspace) as scratch:
-        with (scratch / "body").open("wb") as file:
+        body = scratch / f"body{split_suffix(name)[1]}"
+        with body.open("wb") as file:
             try:
                 async for chunk in request.stream():
                     if await asyncio.to_thread(file.write, chunk) and file.tell() > room:
                         raise too_large
             except ClientDisconnect as error:
                 raise UserError("The upload was cut short.") from error
-        number = await asyncio.to_thread(take_upload, workspace, scratch / "body", name, visit)
+        number = await asyncio.to_thread(take_upload, workspace, body, name, visit)
     log("submitted", f"upload {number}")
     return await _verdict(workspace, user, number, wait, response)
 

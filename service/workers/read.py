@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,19 +12,17 @@ from dejascan.adapters.dicom.frames import read_frames, read_texts
 from dejascan.adapters.dicom.header import STUDY_TAGS
 from dejascan.adapters.dicom.volumes import Stack, build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.adapters.formats.folders import absence
-from dejascan.adapters.formats.nifti import (
-    Sidecar,
-    Slice,
-    canonical,
-    read_nifti,
-    read_sidecar,
-    write_nifti,
-)
+from dejascan.adapters.formats.geometry import canonical
+from dejascan.adapters.formats.layouts import LABEL_MAP
+from dejascan.adapters.formats.nifti import Sidecar, Slice, write_nifti
+from dejascan.adapters.formats.own_names import says_label
+from dejascan.adapters.formats.volume_files import read_volume_file
 from dejascan.adapters.limits import check_shape
 from dejascan.adapters.storage.fingerprints import FingerprintStore
+from dejascan.models.features.channels import channels
 from dejascan.models.features.copy_code import copy_code
 from dejascan.models.features.digests import digest
+from dejascan.models.features.label_maps import is_label_map
 from dejascan.models.types import ScanAttributes, Status
 from dejascan.models.volume import Volume
 
@@ -63,23 +61,42 @@ def not_read(error: Exception, part: str = "") -> ReadScan:
     return ReadScan(part, status, str(error))
 
 
-def read_nifti_source(path: Path, store: FingerprintStore) -> list[ReadScan]:
+def read_file_source(path: Path, store: FingerprintStore) -> list[ReadScan]:
     try:
-        if absent := absence(path):
-            raise UnreadableError(absent)
-        uids, note = read_sidecar(path)
-        scan = _fingerprinted(read_nifti(path, uids.Modality, uids.SlicePlaces), store)
+        volumes, uids, note = read_volume_file(path)
     except (SkippedError, UnreadableError) as error:
         return [not_read(error)]
     instances: dict[int, int | None] = {
         _uid_digest(s): None for s in uids.Slices if s.SOPInstanceUID
     }
-    attributes = replace(scan.attributes, modality=uids.Modality, sop_class=uids.SOPClassUID)
-    return [
-        replace(
-            scan, reason=scan.reason or note, uids=uids, instances=instances, attributes=attributes
-        )
-    ]
+    scans = []
+    for name, volume in volumes.items():
+        if (says_label(str(path)) or says_label(name)) and is_label_map(volume):
+            scans.append(ReadScan(name, Status.SKIPPED, LABEL_MAP))
+            continue
+        scan = _fingerprinted(volume, store)
+        shown = replace(scan.attributes, modality=uids.Modality, sop_class=uids.SOPClassUID)
+        scan = replace(scan, part=name, reason=scan.reason or note, uids=uids, attributes=shown)
+        scans += [replace(scan, instances=instances), *_channels(scan, volume, store)]
+    return scans
+
+
+def _channels(whole: ReadScan, volume: Volume, store: FingerprintStore) -> Iterator[ReadScan]:
+    """The further scans in a 4D one. The UIDs of its instances are evidence on the whole alone."""
+    for name, channel in channels(volume):
+        own = _fingerprinted(channel, store)
+        if own.ranks:
+            yield replace(
+                whole,
+                part=f"{whole.part} {name}".strip(),
+                status=own.status,
+                sha256=own.sha256,
+                ranks=own.ranks,
+                fingerprint_key=own.fingerprint_key,
+                code=own.code,
+                instances={},
+                attributes=replace(whole.attributes, shape=own.attributes.shape),
+            )
 
 
 def read_dicom_source(
@@ -108,7 +125,7 @@ def read_dicom_source(
             try:
                 if stack.frames[0].localizer and not include_derived:
                     raise SkippedError("a localizer")
-                scans.append(_converted(stack, texts, store, nifti_folder))
+                scans += _converted(stack, texts, store, nifti_folder)
             except SkippedError as error:
                 scans.append(not_read(error, f"skipped: {error}"))
             except UnreadableError as error:
@@ -122,9 +139,10 @@ def volume_of(stack: Stack, voxels: np.ndarray, modality: str) -> Volume:
 
 def _converted(
     stack: Stack, texts: dict[str, str], store: FingerprintStore, folder: Path
-) -> ReadScan:
+) -> list[ReadScan]:
     voxels, frames = stack.voxels(), stack.frames
-    scan = _fingerprinted(volume_of(stack, voxels, texts["Modality"]), store)
+    volume = volume_of(stack, voxels, texts["Modality"])
+    scan = _fingerprinted(volume, store)
     study, series, sop_class, modality = (texts[name] for name in _UIDS)
     slices = [Slice(frame.sop_uid, frame.number) for frame in frames]
     uids = Sidecar(study, series, sop_class, modality, slices, stack.places)
@@ -137,7 +155,7 @@ def _converted(
     contents = defaultdict(set)
     for piece, frame in zip(uids.Slices, frames, strict=True):
         contents[_uid_digest(piece)].add(frame.content)
-    return replace(
+    whole = replace(
         scan,
         part=stack.name,
         reason=scan.reason or "; ".join(stack.flaws),
@@ -149,6 +167,7 @@ def _converted(
         derived=frames[0].reformat or frames[0].localizer,
         irregular=bool(stack.flaws),
     )
+    return [whole, *_channels(whole, volume, store)]
 
 
 def _fingerprinted(volume: Volume, store: FingerprintStore) -> ReadScan:

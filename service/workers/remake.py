@@ -7,11 +7,10 @@ from pathlib import Path
 from dejascan.adapters.dicom.frames import read_frames
 from dejascan.adapters.dicom.volumes import build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.models.features.digests import digest
 from dejascan.models.volume import Volume
 
 from .read import volume_of
-from .scan_files import ScanFiles, load_original
+from .scan_files import ScanFiles, load_original, own_volume
 
 Holder = tuple[ScanFiles, Sequence[Path]]  # a scan, and the DICOM files that it was read from
 
@@ -21,7 +20,7 @@ def remake_preview(holders: Sequence[Holder]) -> bool:
     from dejascan.models.imaging.preview import make_preview
 
     for scan, files in holders:
-        if volume := load_original(scan) or next(_from_dicom(scan, files), None):
+        if volume := load_original(scan) or own_volume(scan, _from_dicom(scan, files)):
             scan.store.save_preview(scan.key, make_preview(volume))
             return True
     return False
@@ -34,6 +33,4 @@ def _from_dicom(scan: ScanFiles, files: Sequence[Path]) -> Iterator[Volume]:
             instances.append(read_frames(path))
     for stack in build_stacks(instances, scan.modality):
         with suppress(UnreadableError, SkippedError):
-            volume = volume_of(stack, stack.voxels(), scan.modality)
-            if digest(volume).values == scan.sha256:
-                yield volume
+            yield volume_of(stack, stack.voxels(), scan.modality)

@@ -1,13 +1,16 @@
 """Where a worker finds the files of one scan, and how it loads them."""
 
+import itertools
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.storage.fingerprints import FingerprintStore
+from dejascan.models.features.channels import channels
 from dejascan.models.features.digests import digest
 from dejascan.models.fingerprint import Preview
 from dejascan.models.volume import Volume
@@ -22,7 +25,7 @@ log = logging.getLogger(__name__)
 class ScanFiles:
     store: FingerprintStore
     key: str
-    original: Path | None  # its NIfTI file, while there is one
+    original: Path | None  # its own file or the NIfTI made of it, while there is one
     sha256: str
     modality: str
 
@@ -45,18 +48,23 @@ def load_scan(scan: ScanFiles, device: str) -> "LoadedScan":
 
 
 def load_original(scan: ScanFiles) -> Volume | None:
-    """Reads the scan's NIfTI file. Returns None if it is gone, or now holds other voxels."""
-    from dejascan.adapters.formats.nifti import read_nifti, read_sidecar  # slow to import
+    """Reads the scan's file. Returns None if it is gone, or now holds other voxels."""
+    from dejascan.adapters.formats.volume_files import read_volume_file  # slow to import
 
-    if not scan.original:
-        return None
     try:
-        volume = read_nifti(
-            scan.original, scan.modality, read_sidecar(scan.original)[0].SlicePlaces
-        )
+        volumes = read_volume_file(scan.original).volumes if scan.original else {}
     except (UnreadableError, SkippedError):
         return None
-    return volume if digest(volume).values == scan.sha256 else None
+    return own_volume(scan, volumes.values())
+
+
+def own_volume(scan: ScanFiles, volumes: Iterable[Volume]) -> Volume | None:
+    """Finds the scan's voxels among these volumes and their channels."""
+    for whole in volumes:
+        for _, volume in itertools.chain([("", whole)], channels(whole)):
+            if digest(volume).values == scan.sha256:
+                return replace(volume, modality=scan.modality)
+    return None
 
 
 def _load_preview(scan: ScanFiles) -> Preview:

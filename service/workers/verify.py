@@ -25,3 +25,10 @@ def tell_apart(a: ScanFiles, b: ScanFiles, method: IdentityMethod, device: str =
     from dejascan.models.verify import different_people
 
     return different_people.tell_apart(load_scan(a, device), load_scan(b, device), method)
+
+
+def prefer(a: ScanFiles, b: ScanFiles, evidence: Evidence) -> int:
+    """1 if the first of two copies is the better, -1 if the second is, and else 0."""
+    from dejascan.models.verify.better_copy import better_copy
+
+    return better_copy(load_scan(a, "cpu"), load_scan(b, "cpu"), evidence)

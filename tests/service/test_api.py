@@ -1,14 +1,17 @@
 import json
 from collections import Counter
 
+import nbformat
+import nibabel as nib
 import pytest
+from nbclient import NotebookClient
 
 from dejascan.adapters.db.schema import CaseRow
 from dejascan.models.types import Answer
 from dejascan.service import pipeline
-from dejascan.service.api import Archive, Record, UserError, read_splits
+from dejascan.service.api import Archive, Record, UserError, compare, read_splits
 from dejascan.service.cases import decisions
-from support import BODY, blob, changed, dejascan, manifest, table
+from support import BODY, ROOT, blob, changed, dejascan, manifest, save, table
 
 
 @pytest.fixture
@@ -119,3 +122,29 @@ def test_records_may_be_tuples_but_not_bare_ids(out):
     assert len(Archive(out).leakage({("d", "001"): "train", ("e", "002"): "test"}).leaks) == 1
     with pytest.raises(UserError, match="neither a Record"):
         Archive(out).leakage({"001": "train", "002": "test"})
+
+
+def test_compare_takes_arrays_images_and_paths(tmp_path):
+    image = nib.load(path := save(BODY, tmp_path / "a.nii"))
+    assert compare(path, image).verdict == "exact"
+    found = compare(BODY.voxels[::-1], str(path), spacing=BODY.spacing)
+    assert (found.verdict, found.picture.png[:4]) == ("copy", b"\x89PNG")
+    with pytest.raises(UserError, match="three axes"):
+        compare(BODY.voxels[0], path)
+
+
+def test_group_labels_refuse_what_was_not_checked(out, tmp_path):
+    samples = [tmp_path / "0.nii", ("d", "003"), str(tmp_path / "1.nii")]
+    assert Archive(out).group_labels(samples) == [0, 1, 0]
+    for unknown in (tmp_path / "10.nii", "nothing.nii"):
+        with pytest.raises(UserError, match="not checked"):
+            Archive(out).group_labels([unknown])
+
+
+def test_the_example_notebook():
+    notebook = nbformat.read(ROOT / "examples" / "clean_a_dataset.ipynb", 4)
+    options = {"resources": {"metadata": {"path": ROOT / "examples"}}, "kernel_name": "python3"}
+    cells = NotebookClient(notebook, **options).execute().cells
+    shown = [output.get("data", {}) for cell in cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in data for data in shown) == 1
+    assert any("same_person" in data.get("text/html", "") for data in shown)

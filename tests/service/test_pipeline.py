@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import event
 
-from dejascan.adapters.formats.folders import Patterns
+from dejascan.adapters.formats.patterns import Patterns
 from dejascan.service.audit import queue_paths
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.reports.tables import write_reports

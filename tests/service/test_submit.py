@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.formats import archives
+from dejascan.adapters.formats import unpack
 from dejascan.models.types import Record
 from dejascan.service.admin.forget import forget
 from dejascan.service.compare import compare
@@ -99,15 +99,16 @@ def with_a_link(tmp_path):
         (with_a_cut_file, "bad.nii: truncated"),
         (with_a_cut_slice, "Nothing was taken in"),
         (lambda folder: save(changed(blob(1), 0 * blob(1).voxels), folder / "a.nii"), "blank"),
-        (lambda folder: zipped(folder, "notes.txt"), "no DICOM or NIfTI"),
-        (lambda folder: zipped(folder, "inner.zip"), "another archive"),
+        (lambda folder: zipped(folder, "notes.txt"), "no DICOM or volume"),
+        (lambda folder: zipped(folder, "inner.zip"), "damaged archive"),
+        (lambda folder: zipped(folder, "scan.vtk"), "looks like an image"),
         (lambda folder: cut(zipped(folder, "a.nii")), "damaged archive"),
         (lambda folder: zipped(folder, "a.nii", bytes(2_000_000)), "larger than"),
         (with_a_link, "not a plain file"),
     ],
 )
 def test_a_bad_upload_leaves_nothing(tmp_path, workspace, monkeypatch, make, words):
-    monkeypatch.setattr(archives, "MAX_UPLOAD_BYTES", 1_000_000)
+    monkeypatch.setattr(unpack, "MAX_UPLOAD_BYTES", 1_000_000)
     with pytest.raises(UserError, match=words):
         sent(workspace, make(tmp_path))
     assert (kept(workspace), turn(workspace)) == ([], [])
@@ -211,4 +212,4 @@ def test_comparing_a_series_with_a_file(tmp_path, other, verdict):
 def test_comparing_with_what_is_no_scan(tmp_path):
     (tmp_path / "notes.txt").write_text("not a scan")
     done = dejascan("compare", save(BODY, tmp_path / "a.nii"), tmp_path / "notes.txt", check=False)
-    assert (done.returncode, "no DICOM or NIfTI" in done.stderr) == (2, True)
+    assert (done.returncode, "no DICOM or volume" in done.stderr) == (2, True)

@@ -4,7 +4,7 @@ import numpy as np
 from browser import log_in, picture, showing
 from playwright.sync_api import expect
 
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.training.ct_rescans import simulate_rescan
 from demo.series import dicom_series
 from demo.servers import send, wait_for
@@ -96,7 +96,7 @@ def test_the_report_s_matrix_leads_to_its_cases(tmp_path, audited, page):
 
 
 def test_two_cts_are_shown_in_hounsfield_windows(service, page, real_data, tmp_path):
-    chest = read_nifti(real_data / "body" / "tcia_chest" / "R01-001_CT.nii.gz")
+    chest = read_volume(real_data / "body" / "tcia_chest" / "R01-001_CT.nii.gz")
     rescan = simulate_rescan(chest, np.random.default_rng(0), 15).volume
     service.configure()
     run(*service.command("user", "add", "rev", "--reviewer", "*"), input=PASSWORD + "\n")

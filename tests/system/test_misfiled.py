@@ -6,7 +6,7 @@ import pydicom
 import pytest
 from pydicom.uid import generate_uid
 
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.types import Answer
 from dejascan.service.audit import sweep_now
 from dejascan.service.reports.tables import write_reports
@@ -33,7 +33,7 @@ def test_a_misfiled_study_of_three_contrasts(
         (("OWNER", "01_study1"), ("B", "01_study2"), ("B", "12_study1")), 1
     ):
         for contrast in ("T1W", "T2W", "FLAIR"):
-            volume = read_nifti(folder / f"ljlong{source}_{contrast}.nii.gz")
+            volume = read_volume(folder / f"ljlong{source}_{contrast}.nii.gz")
             study = {"StudyInstanceUID": f"1.2.{number}", "AccessionNumber": f"ACC{number}"}
             for instance in dicom_series(volume, patient, SeriesDescription=contrast, **study):
                 orthanc.api("POST", "/instances", data=encoded(instance))

@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 from typer.main import get_command
 
 from dejascan.adapters.db.schema import CaseRow, OutboxRow
+from dejascan.service.api import Archive
 from dejascan.service.cases.coverage import place_of
 from dejascan.service.cli import app
 from dejascan.service.config.file import sections
@@ -18,7 +19,7 @@ from dejascan.service.store.pairs import pairs_of
 from dejascan.service.web import json_api
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, save_series
-from demo.servers import Receiver, send, wait_for
+from demo.servers import Dejascan, Receiver, send, wait_for
 from served import reported, settled
 from support import (
     BODY,
@@ -27,6 +28,7 @@ from support import (
     changed,
     dejascan,
     head,
+    live_cases,
     run,
     save,
     table,
@@ -245,3 +247,32 @@ for name, command in get_command(app).commands.items():
         assert set(re.findall(r"(?m)^\| `(\w+)`", text)) <= models[name].model_fields.keys()
     calls = set(re.findall(r"`((?:GET|POST) /api/\S+)`", (manual / "api.md").read_text()))
     assert calls and calls <= {f"{min(r.methods)} {r.path}" for r in json_api.router.routes}
+
+
+def test_answers_and_links_stay_when_a_layout_files_scans_anew(released, tmp_path):
+    """Version 0.1.0 took each channel for a subject, so each two cases here made two of its own."""
+    data, out = tmp_path / "task", tmp_path / "workspace"
+    for case, seeds in enumerate([(1, 2), (1, 2), (3, 4), (3, 4), (5, 6), (7, 8)]):
+        for channel, seed in enumerate(seeds):
+            save(blob(seed), data / "imagesTr" / f"c{case}_000{channel}.nii")
+    header = "dataset_a,subject_a,dataset_b,subject_b,relation"
+    (tmp_path / "links.csv").write_text(
+        f"{header}\ntask,imagesTr/c4_0000,task,imagesTr/c5_0000,twin"
+    )
+    service = Dejascan(out)
+    with running(released):
+        dejascan("audit", data, "-w", out)
+        dejascan("links", tmp_path / "links.csv", "-w", out)
+        dejascan("user", "add", "me", "--reviewer", "*", "--no-password", "-w", out)
+        token = max(dejascan("user", "token", "me", "-w", out).stdout.split(), key=len)
+        service.session.headers["Authorization"] = f"Bearer {token}"
+        service.start()
+        try:
+            for subject, answer in (("c0", "yes"), ("c2", "no")):
+                for channel in (0, 1):
+                    decide(service, f"imagesTr/{subject}_000{channel}", "decisions", answer=answer)
+        finally:
+            service.stop()
+    dejascan("audit", data, "-w", out)
+    assert live_cases(out) == [("exact", "yes", "c0c1"), ("exact", "no", "c2c3")]
+    assert Archive(out).leakage({("task", "c4"): "a", ("task", "c5"): "b"}).leaks[0].relatives_only

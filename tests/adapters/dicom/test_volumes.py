@@ -1,4 +1,5 @@
 import copy
+import csv
 import io
 import random
 import shutil
@@ -6,6 +7,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
+import dicom2nifti
 import nibabel as nib
 import numpy as np
 import pytest
@@ -19,10 +21,11 @@ from dejascan.adapters.dicom import header
 from dejascan.adapters.dicom.frames import read_frames, read_texts
 from dejascan.adapters.dicom.volumes import UNEVEN, build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.adapters.formats.nifti import canonical, read_nifti
+from dejascan.adapters.formats.geometry import canonical
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.features.digests import digest
 from demo.series import dicom_series, encoded, save_series
-from support import blob, changed, program, run
+from support import blob, changed, flagged, program, run
 
 
 def stacks_in(folder):
@@ -227,8 +230,25 @@ def test_nine_encodings_give_one_digest(real_data):
 def test_geometry_and_ranks_are_those_of_dcm2niix(real_data, tmp_path, case):
     shutil.copytree(real_data / "dicom" / case, tmp_path / case)
     run(program("dcm2niix", "dcm2niix"), "-o", tmp_path, tmp_path / case)
-    theirs = {digest(read_nifti(path)).ranks: nib.load(path) for path in tmp_path.glob("*.nii")}
+    theirs = {digest(read_volume(path)).ranks: nib.load(path) for path in tmp_path.glob("*.nii")}
     for stack in stacks_in(tmp_path / case):
         ours = nib.as_closest_canonical(nib.Nifti1Image(stack.voxels(), stack.affine))
         other = nib.as_closest_canonical(theirs[digest_of(stack).ranks])
         assert np.allclose(ours.affine, other.affine, atol=0.01)
+
+
+def test_dicom_links_to_the_nifti_of_dicom2nifti(real_data, tmp_path, audited):
+    with (real_data / "dicom" / "cases.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    converted = [row["case"] for row in rows if not row["dicom2nifti_2.6.2"].startswith("FAIL")]
+    lines = ["path,dataset,subject"]
+    for case in converted:
+        files = sorted((real_data / "dicom" / case).iterdir())
+        (tmp_path / case).mkdir()
+        for file in files[: 1 if case == "transfer_syntaxes" else None]:
+            shutil.copy(file, tmp_path / case)
+        dicom2nifti.dicom_series_to_nifti(str(tmp_path / case), str(tmp_path / f"{case}.nii"))
+        lines += [f"{case},dicom,{case}", f"{case}.nii,nifti,{case}"]
+    (tmp_path / "manifest.csv").write_text("\n".join(lines))
+    pairs = flagged(audited(tmp_path / "manifest.csv"))
+    assert {a for kind, a, b in pairs if a == b and kind in ("exact", "copy")} == set(converted)

@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.adapters.formats.nifti import Slice, canonical, read_nifti, read_sidecar
+from dejascan.adapters.formats.geometry import canonical
+from dejascan.adapters.formats.nifti import Slice, read_sidecar
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.features.digests import digest
 from support import blob, save
 
@@ -38,7 +40,7 @@ def test_scaling_is_done_in_float64(tmp_path, kind, name):
     (tmp_path / name).write_bytes(content if name == "a.nii" else gzip.compress(content))
     expected = kind.from_bytes(content).get_fdata()[..., 0].astype(np.float32)
     assert expected.min() < -900
-    assert np.array_equal(read_nifti(tmp_path / name).voxels, expected)
+    assert np.array_equal(read_volume(tmp_path / name).voxels, expected)
 
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
@@ -47,7 +49,7 @@ def test_a_truncated_file_is_unreadable(tmp_path, name, keep):
     path = save(VOLUME, tmp_path / name)
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(UnreadableError):
-        read_nifti(path)
+        read_volume(path)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_a_header_that_promises_too_much_is_refused(tmp_path, shape, why):
     header["vox_offset"] = 352
     (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(1000)))
     with pytest.raises(UnreadableError, match=why):
-        read_nifti(tmp_path / "a.nii.gz")
+        read_volume(tmp_path / "a.nii.gz")
 
 
 def test_a_single_slice_is_no_volume():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.alterations import window
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.training.ct_rescans import simulate_rescan, windowed
 from dejascan.models.types import Kind
 from support import is_mixed, kind_of, loaded
@@ -16,7 +16,7 @@ CHEST = "tcia_chest/R01-001"
 
 @pytest.fixture
 def ct(real_data):
-    return cache(lambda name: read_nifti(real_data / "body" / f"{name}_CT.nii.gz"))
+    return cache(lambda name: read_volume(real_data / "body" / f"{name}_CT.nii.gz"))
 
 
 def later(volume, bend_mm=12):
@@ -74,5 +74,5 @@ def test_one_table_and_holder_under_two_strangers_make_no_match(ct):
 
 @pytest.mark.parametrize("name", ["IXI255", "IXI013"])
 def test_a_head_mri_at_8_bits_is_not_taken_for_a_ct(real_data, name):
-    volume = window(read_nifti(real_data / "head" / "ixi" / f"{name}_T1w.nii.gz"), None)
+    volume = window(read_volume(real_data / "head" / "ixi" / f"{name}_T1w.nii.gz"), None)
     assert list(loaded(volume).fingerprint.signatures) == ["head"]

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from benchmarks import alterations
 from benchmarks.common import scanner_sized_head
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.decision import Basis, match_of
 from dejascan.models.evidence import Change
 from dejascan.models.head.method import Head
@@ -116,7 +116,7 @@ def test_two_scans_of_a_head_shaped_phantom_are_an_object():
 @pytest.mark.parametrize("size", [32, 48, 96])
 def test_coarse_strangers_whose_header_claims_fine_voxels_are_not_matched(real_data, size):
     def shrunk(name):
-        voxels = read_nifti(real_data / "head" / "ixi" / f"IXI{name}_T1w.nii.gz").voxels
+        voxels = read_volume(real_data / "head" / "ixi" / f"IXI{name}_T1w.nii.gz").voxels
         voxels = ndimage.gaussian_filter(voxels, 0.4 * np.array(voxels.shape) / size)
         return loaded(
             Volume(ndimage.zoom(voxels, size / np.array(voxels.shape), order=1), np.ones(3))
@@ -132,7 +132,7 @@ def test_coarse_strangers_whose_header_claims_fine_voxels_are_not_matched(real_d
     + [("body/ibsi_sts/STS_003_CT", label) for label in alterations.ANY | alterations.CT],
 )
 def test_real_scans_are_matched_to_their_alterations(real_data, name, label):
-    volume = read_nifti(real_data / f"{name}.nii.gz")
+    volume = read_volume(real_data / f"{name}.nii.gz")
     alter = (alterations.ANY | alterations.HEAD | alterations.CT)[label]
     kind = kind_of(loaded(volume), loaded(alter(volume, np.random.default_rng(0))))
     assert kind in (Kind.COPY, Kind.SAME_PERSON)
@@ -142,7 +142,7 @@ def test_real_scans_are_matched_to_their_alterations(real_data, name, label):
 def test_real_clinical_rescans(real_data, contrast):
     def visit(person, study):
         folder = real_data / "head" / "ljubljana_ms_long"
-        return loaded(read_nifti(folder / f"ljlong{person}_study{study}_{contrast}.nii.gz"))
+        return loaded(read_volume(folder / f"ljlong{person}_study{study}_{contrast}.nii.gz"))
 
     assert kind_of(visit("01", 1), visit("01", 2)) is Kind.SAME_PERSON
     assert kind_of(visit("01", 1), visit("12", 1)) is None
@@ -151,7 +151,7 @@ def test_real_clinical_rescans(real_data, contrast):
 @pytest.mark.parametrize("contrast", ["T2W", "FLAIR"])
 def test_real_scans_across_contrasts_and_visits(real_data, contrast):
     def scan(name):
-        return read_nifti(real_data / "head" / "ljubljana_ms_long" / f"ljlong{name}.nii.gz")
+        return read_volume(real_data / "head" / "ljubljana_ms_long" / f"ljlong{name}.nii.gz")
 
     t1, other = loaded(scan("01_study1_T1W")), scan(f"01_study2_{contrast}")
     assert Head.of(loaded(other).fingerprint).contrast == contrast.removesuffix("W")
@@ -180,7 +180,7 @@ def test_a_copy_with_its_spacing_on_the_wrong_axes_is_found(order):
 @pytest.mark.parametrize("name", ["body/ibsi_sts/STS_006_CT", "head/ixi/IXI013_T1w"])
 @pytest.mark.parametrize("step", [2, 3])
 def test_a_copy_rebuilt_from_some_of_its_pictures_is_found(real_data, name, step):
-    volume = read_nifti(real_data / f"{name}.nii.gz")
+    volume = read_volume(real_data / f"{name}.nii.gz")
     pictures = alterations.window(volume, None).voxels[::-1, ::-1, ::step]
     bare = loaded(Volume(np.asfortranarray(pictures), np.ones(3)))
     assert kind_of(loaded(volume), bare, [Matcher.KEYPOINTS]) is Kind.COPY
@@ -189,6 +189,6 @@ def test_a_copy_rebuilt_from_some_of_its_pictures_is_found(real_data, name, step
 @pytest.mark.parametrize("number", ["004", "008", "013"])
 @pytest.mark.parametrize("share", [0.1, 0.2])
 def test_body_mr_with_added_noise_is_a_copy(real_data, number, share):
-    volume = read_nifti(real_data / "body" / "ibsi_sts" / f"STS_{number}_MR_T1.nii.gz")
+    volume = read_volume(real_data / "body" / "ibsi_sts" / f"STS_{number}_MR_T1.nii.gz")
     noise = np.random.default_rng(0).normal(0, share * volume.voxels.std(), volume.voxels.shape)
     assert kind_of(loaded(volume), loaded(changed(volume, volume.voxels + noise))) is Kind.COPY

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from benchmarks import alterations
-from dejascan.adapters.formats.nifti import read_nifti
+from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.head.method import HeadMri
 from dejascan.models.verify.different_people import tell_apart
 from support import changed, head, is_mixed, loaded, measured
@@ -28,14 +28,14 @@ def test_a_poorly_covered_stranger_is_no_evidence():
 
 @pytest.mark.parametrize("label", alterations.ONE_PERSON)
 def test_surgery_motion_and_growth_are_no_second_person(real_data, label):
-    volume = read_nifti(real_data / "head" / "ixi" / "IXI014_T1w.nii.gz")
+    volume = read_volume(real_data / "head" / "ixi" / "IXI014_T1w.nii.gz")
     later = alterations.ONE_PERSON[label](volume, np.random.default_rng(0))
     assert not is_mixed(loaded(volume), loaded(later))
 
 
 @pytest.mark.parametrize(("sigma", "noise"), [(2, 0), (4, 0), (2.5, 0.1), (0, 0.6)])
 def test_a_blurred_or_noisy_brain_is_no_second_person(real_data, sigma, noise):
-    volume = read_nifti(real_data / "head" / "ds002748" / "dep23_T1w.nii.gz")
+    volume = read_volume(real_data / "head" / "ds002748" / "dep23_T1w.nii.gz")
     grain = np.random.default_rng(0).normal(1, noise, volume.voxels.shape)
     spoiled = changed(volume, ndimage.gaussian_filter(volume.voxels, sigma) * grain)
     assert loaded(volume).fingerprint.signatures["head"].well_measured

@@ -18,7 +18,7 @@ from sqlalchemy import select
 
 from dejascan.adapters.db.schema import CaseRow, OutboxRow, ScanRow, SourceRow
 from dejascan.adapters.db.state import set_state
-from dejascan.adapters.formats.folders import Patterns
+from dejascan.adapters.formats.patterns import Patterns
 from dejascan.models.types import UNDECIDED, Answer, CaseStatus, Finding
 from dejascan.service.api import Archive
 from dejascan.service.audit import audit

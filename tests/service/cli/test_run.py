@@ -42,7 +42,7 @@ def test_the_command_finds_each_kind_and_keeps_the_workspace_private(tmp_path):
     ("words", "config", "cause"),
     [
         (["audit", "nowhere"], "", "nowhere does not exist"),
-        (["audit", "empty"], "", "holds no DICOM or NIfTI"),
+        (["audit", "empty"], "", "holds no DICOM or volume"),
         (["audit", "c.toml"], "", "not a folder, a NIfTI file or a manifest"),
         (["audit", "."], "[check]\nevery_second = 1", "Perhaps every_seconds"),
         (["serve"], "[dicom]\nport = 99999", "dicom.port"),

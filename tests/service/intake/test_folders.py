@@ -31,6 +31,7 @@ def test_every_input_has_a_row_and_a_reason(tmp_path, audited):
         "blank1.nii": ("skipped", "blank"),
         "blank2.nii": ("skipped", "blank"),
         "notes.txt": ("skipped", "neither"),
+        "loop": ("skipped", "a link loop"),
         "fake.nii": ("failed", "not NIfTI"),
         "locked.nii.gz": ("failed", "git-annex"),
         "unlocked.nii.gz": ("failed", "git-annex"),

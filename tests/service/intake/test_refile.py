@@ -3,7 +3,7 @@
 import pytest
 
 from dejascan.adapters.errors import UserError
-from dejascan.adapters.formats.folders import Patterns
+from dejascan.adapters.formats.patterns import Patterns
 from dejascan.models.types import Answer, Record
 from dejascan.service.admin.forget import forget
 from dejascan.service.audit import audit

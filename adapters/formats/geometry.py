@@ -1,0 +1,82 @@
+"""From voxels as a file stores them to the one arrangement that is fingerprinted."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import nibabel as nib
+import numpy as np
+from nibabel import orientations
+
+from dejascan.models.volume import Volume
+
+from ..errors import SkippedError, UnreadableError
+from ..limits import check_shape
+
+MAX_EVENED = 4  # times as many slices; beyond that, a series is mostly gaps
+LPS_TO_RAS = np.diag([-1.0, -1, 1, 1])
+
+
+class Stored(NamedTuple):
+    voxels: np.ndarray  # three axes of space, then any of time or channels
+    affine: np.ndarray  # from voxel indices to RAS mm
+    slope: float = 1
+    inter: float = 0
+
+
+def check_header(shape: Sequence[int], dtype: np.dtype) -> None:
+    """Refuses a file before its voxels are read."""
+    if dtype.kind not in "iufb":
+        raise SkippedError("colour or complex voxels")
+    if not shape or min(shape) < 1:
+        raise UnreadableError("damaged: its header gives no voxels")
+    check_shape(shape)
+
+
+def canonical(
+    stored: np.ndarray,
+    affine: np.ndarray,
+    slope: float = 1,
+    inter: float = 0,
+    places: Sequence[float] = (),
+) -> Volume:
+    """Turns the axes to RAS+ without interpolation, scales in float64, and rounds to float32.
+
+    `places` are those of unevenly spaced slices, as in a sidecar.
+    """
+    stored = stored.reshape((*(*stored.shape, 1, 1)[:3], -1), order="F")
+    if stored.shape[3] == 1:
+        stored = stored[..., 0]
+    if sorted(stored.shape)[-3] == 1:
+        raise SkippedError("not a volume: a single slice")
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+        affine = np.eye(4)
+    turn = orientations.io_orientation(affine)
+    turned = orientations.apply_orientation(stored, turn)
+    spacing = nib.affines.voxel_sizes(affine)[np.argsort(turn[:, 0])]
+    voxels = np.empty(turned.shape, np.float32, order="F")
+    # A slab at a time, so that transposing and scaling stay in cache.
+    for start in range(0, turned.shape[1], 16):
+        slab = turned[:, start : start + 16]
+        if (slope, inter) != (1, 0):
+            slab = slab.astype(np.float64) * float(slope) + float(inter)
+        voxels[:, start : start + 16] = slab
+    even = _evened(stored, np.array(places))
+    return Volume(
+        voxels, spacing, "", None if even is None else canonical(even, affine, slope, inter).voxels
+    )
+
+
+def _evened(stored: np.ndarray, places: np.ndarray) -> np.ndarray | None:
+    """The first time point, interpolated at whole slice steps. None if `places` do not fit it."""
+    count = stored.shape[2]
+    rising = len(places) == count > 1 and places[0] == 0 and (np.diff(places) > 0).all()
+    if not (rising and 1 <= places[-1] <= MAX_EVENED * count):
+        return None
+    first = stored if stored.ndim == 3 else stored[..., 0]
+    indices = np.interp(np.arange(int(places[-1] + 1.01)), places, np.arange(count))
+    even = np.empty((*first.shape[:2], len(indices)), np.float32, order="F")
+    for number, index in enumerate(indices):
+        before, share = first[..., int(index)], index % 1
+        even[..., number] = before * (1 - share) + first[..., math.ceil(index)] * share
+    return even
