@@ -1,4 +1,4 @@
-"""A volume as a classic DICOM series."""
+"""Volumes as DICOM."""
 
 import io
 from collections.abc import Iterable
@@ -52,6 +52,21 @@ def dicom_series(volume: Volume, patient_id: str, **attributes: object) -> list[
         instance.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
         instances.append(instance)
     return instances
+
+
+def enhanced_instance(slices: int, patient_id: str) -> Dataset:
+    """One object of half a megabyte a slice, which shows noise."""
+    plane = Volume(np.zeros((512, 512, 1)), np.ones(3))
+    (instance,) = dicom_series(plane, patient_id, SOPClassUID=uid.EnhancedMRImageStorage)
+    instance.NumberOfFrames = slices
+    instance.PerFrameFunctionalGroupsSequence = [
+        dataset_of(PlanePositionSequence=[dataset_of(ImagePositionPatient=[0, 0, number])])
+        for number in range(slices)
+    ]
+    instance.PixelData = (
+        np.random.default_rng(0).integers(0, 999, (slices, 512, 512), "<i2").tobytes()
+    )
+    return instance
 
 
 def encoded(instance: Dataset) -> bytes:

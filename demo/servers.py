@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import pydicom
 import requests
@@ -160,8 +160,8 @@ class Receiver:
         return {"ae_title": "RECEIVER", "host": LOOPBACK, "port": self.port}
 
     def start(self) -> None:
-        def keep(instance: bytes, _: str) -> None:
-            self.received.append(pydicom.dcmread(io.BytesIO(instance)))
+        def keep(instance: BinaryIO, _: str) -> None:
+            self.received.append(pydicom.dcmread(instance))
 
         self._listener = Listener(keep, lambda _: True).start(LOOPBACK, self.port)
 

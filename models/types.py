@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class Kind(StrEnum):
@@ -155,6 +156,13 @@ class Filing:
     trial_subject: str = ""
     trial_visit: str = ""
     dataset: str = ""  # where it lay, if its AE title and institution were not kept
+
+
+class Rejection(NamedTuple):
+    """The instances that a PACS has withdrawn, by an IHE rejection note."""
+
+    patient_id: str
+    series: dict[str, list[str]]  # SOP Instance UIDs, by Series Instance UID
 
 
 class Units(StrEnum):

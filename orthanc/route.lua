@@ -6,11 +6,12 @@
 -- A series that is missed, because dejascan was down or Orthanc restarted, is fetched by the
 -- next sweep.
 
-local ROUTED = { MR = true, CT = true }
+local ROUTED = { MR = true, CT = true, KO = true } -- KO for rejection notes
 
 function OnStableSeries(seriesId, tags, metadata)
   if ROUTED[tags['Modality']] then
-    local job = { Resources = { seriesId }, Asynchronous = true }
+    -- Permissive: an instance that is refused does not stop the others.
+    local job = { Resources = { seriesId }, Asynchronous = true, Permissive = true }
     RestApiPost('/modalities/dejascan/store', DumpJson(job, true))
   end
 end

@@ -18,6 +18,7 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import ScanRow, SourceRow, UploadRow
 from dejascan.adapters.db.values import JobState, UploadState
+from dejascan.adapters.dicom.header import MIN_FAMILY
 from dejascan.adapters.search.index import use_threads
 from dejascan.models.types import Format
 
@@ -30,12 +31,13 @@ from .fingerprint.measure import Measuring
 from .fingerprint.read import WAITING_SOURCES, read_sources, remove_gone
 from .fingerprint.upgrade import upgrade_fingerprints
 from .intake.refile import follow_folders, follow_settings
+from .intake.rejections import follow_rejections
 from .intake.uploads import screen_uploads, uploads_lock
 from .sr.plan import plan_reports
 from .sr.send import deliver
 from .store.cases import are_stale
 from .store.scans import PENDING
-from .store.sources import register_received
+from .store.sources import register_families, register_received
 from .store.uploads import UPLOAD_STATES, UPLOADS, UploadEvent, uploads_in
 from .workers.measure import load_methods
 from .workers.pool import Compute
@@ -117,6 +119,7 @@ class Pipeline:
             lambda series, quiet: quiet >= needed and not spool.is_claimed(series.series_uid),
             partial(register_received, self._workspace),
         )
+        follow_rejections(self._workspace)
 
     def fingerprint(self, limit: int | None = None) -> bool:
         """Converts, digests and measures sources. Returns whether anything changed."""
@@ -125,6 +128,7 @@ class Pipeline:
             follow_settings(workspace, db)
             if not (_has_unread(db) or uploads_in(db, UploadState.WAITING)):
                 return False
+            register_families(workspace, db, MIN_FAMILY)
             removed = remove_gone(db, SourceRow.format == Format.RECEIVED)
             uploaded = SourceRow.origin.in_([u.key for u in uploads_in(db, UploadState.WAITING)])
             sources = db.scalars(WAITING_SOURCES.where(uploaded)).all()  # first, and all at once

@@ -13,9 +13,10 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 from dejascan.adapters.formats.patterns import Patterns
-from dejascan.service.audit import audit
+from dejascan.service.audit import audit, sweep_now
 from dejascan.service.check import verifier
 from dejascan.service.fingerprint import read
+from dejascan.service.reports.tables import write_reports
 from dejascan.service.workers import pool
 from dejascan.service.workers.progress import silently
 from dejascan.service.workers.read import read_file_source
@@ -193,3 +194,16 @@ def tls_files(tmp_path):
     )
     run(program("openssl", "openssl"), *request.split(), "-keyout", key, "-out", certificate)
     return key, certificate
+
+
+@pytest.fixture
+def sweep(service, workspace):
+    """Sweeps in this process, and gives the outcome."""
+
+    def run(**options):
+        here = Workspace(service.workspace, create=True)
+        outcome = sweep_now(here, (), silently, **{"dry_run": False, "any_hour": False} | options)
+        write_reports(here)
+        return outcome["main"]
+
+    return run

@@ -1,6 +1,7 @@
 """What tests share besides fixtures."""
 
 import csv
+import io
 import os
 import shutil
 import subprocess
@@ -165,9 +166,11 @@ def configured(workspace, text=""):
     return Workspace(workspace.folder)
 
 
-def receive(here, instances):
+def receive(here, instances, calling="SCANNER"):
     for instance in instances:
-        Intake(here.settings, here.spool, here.forgotten).receive(encoded(instance), "SCANNER")
+        Intake(here.settings, here.spool, here.forgotten).receive(
+            io.BytesIO(encoded(instance)), calling
+        )
 
 
 def turn(here):

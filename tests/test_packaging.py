@@ -85,14 +85,6 @@ def test_the_compose_file_needs_a_password_and_publishes_on_loopback():
     }
 
 
-def test_the_compose_settings_load(monkeypatch):
-    monkeypatch.setenv("DEJASCAN_PACS__MAIN__PASSWORD", "12345")
-    assert (
-        load_settings(ROOT / "orthanc" / "dejascan.toml").pacs["main"].password.get_secret_value()
-        == "12345"
-    )
-
-
 @pytest.mark.parametrize("with_orthanc", [True, False])
 def test_the_demo(with_orthanc):
     if with_orthanc and not orthanc_program():
@@ -101,3 +93,21 @@ def test_the_demo(with_orthanc):
     shown = run(sys.executable, "-c", script, cwd=ROOT, input="").stdout
     assert "synthetic" in shown
     assert re.findall(r"SR for DEMO-0(\d)", shown) == list("123678")
+
+
+@pytest.mark.parametrize("password", ['a"b\\c ${HOME} ü', '"quoted"', "12345", "null"])
+def test_any_password_reaches_orthanc_and_dejascan(monkeypatch, password):
+    monkeypatch.setenv("ORTHANC_PASSWORD", password)
+    monkeypatch.setenv("DEJASCAN_PACS__MAIN__PASSWORD", password)
+    users = run(
+        "sh", ROOT / "orthanc" / "with-password.sh", "printenv", "ORTHANC__REGISTERED_USERS"
+    )
+    assert json.loads(users.stdout) == {"dejascan": password} and "$" not in users.stdout
+    settings = load_settings(ROOT / "orthanc" / "dejascan.toml")
+    assert settings.pacs["main"].password.get_secret_value() == password
+
+
+def test_the_systemd_unit(tmp_path):
+    unit = (ROOT / "systemd" / "dejascan.service").read_text()
+    (path := tmp_path / "dejascan.service").write_text(unit.replace("/opt/dejascan", sys.prefix))
+    assert "dejascan" not in run(program("systemd-analyze", "systemd"), "verify", path).stderr

@@ -13,6 +13,11 @@ def worker_count() -> int:
     return max(1, min(cores(), memory_bytes() // WORKER_BYTES - 1))
 
 
+def spare_bytes() -> int:
+    """The memory that the voxels of all running jobs may take together."""
+    return memory_bytes() - (worker_count() + 2) * WORKER_BYTES // 2
+
+
 def cores() -> int:
     """Counts the usable cores by affinity, CPU quota and SLURM, which may not enforce its share."""
     limits = [

@@ -139,6 +139,8 @@ class SourceRow(Row):
     # Of a DICOM series: what its PACS knows it by, whichever record it is filed under.
     study_uid: Mapped[str] = mapped_column(index=True, default="")
     patient_id: Mapped[str] = mapped_column(default="")
+    expected: Mapped[int] = mapped_column(default=0)  # with fewer files than this, it is incomplete
+    family: Mapped[str] = mapped_column(index=True, default="")  # of a received series of one slice
     filing: Mapped[Filing | None] = mapped_column(deferred=True)  # of a received series
     files: Mapped[list[str]] = mapped_column(deferred=True)
 
@@ -414,6 +416,7 @@ class HoldingRow(Row):
     pacs: Mapped[str] = mapped_column(primary_key=True)
     study_uid: Mapped[str] = mapped_column(primary_key=True, index=True)
     subject: Mapped[str] = mapped_column(primary_key=True)
+    listed_as: Mapped[str] = mapped_column(default="")  # the subject in the PACS's answers
     signature: Mapped[str]  # empty until all its series are fetched
     series: Mapped[dict[str, int]]  # the fetched series' instance counts, by UID
 

@@ -4,32 +4,35 @@ import hashlib
 import math
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
 from pydicom import Dataset
-from pydicom.pixels import pixel_array
+from pydicom.pixels import apply_modality_lut, pixel_array
 from pydicom.tag import Tag
 from pydicom.uid import UID, ImplicitVRLittleEndian
 
 from ..errors import SkippedError, UnreadableError
 from ..formats.archives import open_file
 from ..limits import check_shape
+from . import codecs
 from .fast_reader import PlainReader
-from .header import text, value_of
+from .header import NOT_IMAGES, text, value_of
 
 MAX_PLAIN_BYTES = 4 << 20  # a larger file is no single slice, or too few to matter
+CINE = "not a volume: a cine loop of one plane"
+_PADDING = ("PixelPaddingValue", "PixelPaddingRangeLimit")
 _ATTRIBUTES = (
     "SOPClassUID", "SOPInstanceUID", "ImageType", "FrameType", "ImagePositionPatient",
     "ImageOrientationPatient", "PixelSpacing", "SpacingBetweenSlices", "SliceThickness",
     "RescaleSlope", "RescaleIntercept", "ComplexImageComponent", "EchoNumbers", "EffectiveEchoTime",
     "StackID", "AcquisitionNumber", "TemporalPositionIndex", "TemporalPositionIdentifier",
-    "InstanceNumber",
+    "InstanceNumber", "PhotometricInterpretation", *_PADDING,
 )  # fmt: skip
 _TAGS = {Tag(name): name for name in _ATTRIBUTES}
 _PLAIN = PlainReader((*_ATTRIBUTES, "Manufacturer"))
@@ -59,6 +62,8 @@ class Frame:
     localizer: bool
     reformat: bool
     content: int  # a digest of the whole instance's pixels
+    photometric: str
+    padding: tuple[int, ...]  # as stored: one value, or the two ends of a range
 
     @property
     def normal(self) -> np.ndarray:
@@ -76,11 +81,25 @@ def read_frames(path: Path) -> list[Frame]:
         file.seek(0)
         dataset = pydicom.dcmread(file, force=True)
         dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
-        return _frames(dataset)
+        try:
+            return _frames(dataset)
+        except Exception as error:
+            if (
+                (kind := UID(text(dataset, "SOPClassUID")))
+                and kind.is_private
+                and not isinstance(error, MemoryError)
+            ):
+                raise SkippedError("not an image: a private class") from error
+            raise
 
 
 def read_texts(path: Path, keywords: Iterable[str]) -> dict[str, str]:
     with _reading(), open_file(path) as file:
+        return texts_in(file, keywords)
+
+
+def texts_in(file: BinaryIO, keywords: Iterable[str]) -> dict[str, str]:
+    with _reading():
         dataset = pydicom.dcmread(file, force=True, stop_before_pixels=True)
         return {keyword: text(dataset, keyword) for keyword in keywords}
 
@@ -99,13 +118,15 @@ def _reading() -> Iterator[None]:
 
 
 def _frames(dataset: Dataset) -> list[Frame]:
-    kind = UID(text(dataset, "SOPClassUID")).name
-    if "Secondary Capture" in kind:
-        raise SkippedError("a screenshot or dose report (Secondary Capture)")
-    if "Image Storage" not in kind and "Rows" not in dataset:
+    sop_class = UID(text(dataset, "SOPClassUID"))
+    kind, has_pixels = sop_class.name, "PixelData" in dataset or "FloatPixelData" in dataset
+    if "Image Storage" not in kind and ((sop_class and not has_pixels) or sop_class in NOT_IMAGES):
         raise SkippedError(f"not an image: {kind.removesuffix(' Storage')}")
-    if not any(name in dataset for name in ("PixelData", "FloatPixelData")):
+    if not has_pixels:
         raise UnreadableError("truncated: it has no pixel data")
+    placed = "ImagePositionPatient" in dataset or "PerFrameFunctionalGroupsSequence" in dataset
+    if "Secondary Capture" in kind and not placed:
+        raise SkippedError("a screenshot or dose report (Secondary Capture)")
     if dataset.get("SamplesPerPixel", 1) != 1:
         raise SkippedError("a colour image")
     count = int(dataset.get("NumberOfFrames") or 1)
@@ -113,20 +134,40 @@ def _frames(dataset: Dataset) -> list[Frame]:
 
     own = dataset.get("PerFrameFunctionalGroupsSequence") or []
     if count > 1 and len(own) < count:
-        raise SkippedError("not a volume: its frames have no positions in the patient")
+        timed = any(name in dataset for name in ("FrameTime", "FrameTimeVector", "CineRate"))
+        raise SkippedError(
+            CINE if timed else "not a volume: its frames have no positions in the patient"
+        )
     groups = _flattened((dataset.get("SharedFunctionalGroupsSequence") or [Dataset()])[0])
     shared = _values([*groups, dataset])
     if _UIH_FRAMES in dataset:
         shared.setdefault("ImagePositionPatient", (0, 0, 0))
     views = [shared | _values(_flattened(item)) for item in own[:count]] or [shared]
-    pixels = pixel_array(dataset).reshape(count, dataset.Rows, dataset.Columns)
+    pixels = _decoded(dataset).reshape(count, dataset.Rows, dataset.Columns)
     digest = _digest(pixels)
+    if dataset.get("ModalityLUTSequence"):
+        padding = [view.pop(name) for view in views for name in _PADDING if name in view][:2]
+        pixels = np.array([apply_modality_lut(plane, dataset) for plane in pixels])
+        looked_up = apply_modality_lut(np.array(padding, int), dataset).tolist()
+        unscaled = {
+            "RescaleSlope": 1,
+            "RescaleIntercept": 0,
+            **dict(zip(_PADDING, looked_up, strict=False)),
+        }
+        views = [view | unscaled for view in views]
     frames = [_frame(view, n + 1, pixels[n], digest) for n, view in enumerate(views)]
     if "MOSAIC" in _words(value_of(dataset, "ImageType")):
         return _siemens_tiles(dataset, frames[0])
     if _UIH_FRAMES in dataset and count == 1 and "UIH" in text(dataset, "Manufacturer"):
         return _uih_tiles(dataset, frames[0])
     return frames
+
+
+def _decoded(dataset: Dataset) -> np.ndarray:
+    if dataset.file_meta.TransferSyntaxUID in codecs.LOSSLESS_JPEG:
+        with suppress(RuntimeError):  # the slower decoders forgive more
+            return pixel_array(dataset, decoding_plugin=codecs.PLUGIN)
+    return pixel_array(dataset)
 
 
 def _digest(pixels: np.ndarray) -> int:
@@ -188,7 +229,15 @@ def _frame(values: dict[str, Any], number: int, pixels: np.ndarray, content: int
         localizer=localizer,
         reformat="DERIVED" in words and bool(_REFORMATS & set(words)),
         content=content,
+        photometric=get("PhotometricInterpretation", default=""),
+        padding=tuple(_stored(values[name], pixels.dtype) for name in _PADDING if name in values),
     )
+
+
+def _stored(value: int | bytes, kind: np.dtype) -> int:
+    """A value whose VR is US or SS, as the pixels' sign says. Writers often take the wrong one."""
+    number = int.from_bytes(value, "little") if isinstance(value, bytes) else value
+    return int(np.array(number).astype(kind))
 
 
 @lru_cache

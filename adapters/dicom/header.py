@@ -3,12 +3,12 @@
 import io
 import warnings
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from pydicom import Dataset, filereader
+from pydicom import Dataset, filereader, uid
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement, convert_raw_data_element
 from pydicom.multival import MultiValue
@@ -23,6 +23,7 @@ from pydicom.uid import (
 from dejascan.models.types import Filing
 
 from ..errors import SkippedError, UnreadableError
+from ..files import short_digest
 from ..formats.archives import open_file
 from ..limits import MAX_OBJECT_BYTES
 
@@ -33,10 +34,23 @@ STUDY_TAGS = (
     "AccessionNumber", "ReferringPhysicianName",
 )  # fmt: skip
 _REPORT_CLASSES = "1.2.840.10008.5.1.4.1.1.88."  # Structured Reports and Key Object Selections
+_SLICES = (
+    uid.CTImageStorage,
+    uid.MRImageStorage,
+    uid.PositronEmissionTomographyImageStorage,
+    uid.SecondaryCaptureImageStorage,
+)
+MIN_FAMILY = 3  # series of one slice, before they are taken for one volume
+# What scanners put among a series' images. The private classes are those of Philips and Siemens.
+NOT_IMAGES = (
+    uid.RawDataStorage, uid.MRSpectroscopyStorage, uid.GrayscaleSoftcopyPresentationStateStorage,
+    *(uid.UID(f"1.3.46.670589.11.0.0.12.{n}") for n in (1, 2, 4)), uid.UID("1.3.12.2.1107.5.9.1"),
+)  # fmt: skip
 _NAMES = (
     "SOPClassUID", "SOPInstanceUID", "InstitutionName", "PatientID", "IssuerOfPatientID",
     "StudyInstanceUID", "SeriesInstanceUID",
     "ClinicalTrialSiteID", "ClinicalTrialSubjectID", "ClinicalTrialTimePointID",
+    "StudyDate", "SeriesNumber", "FrameOfReferenceUID",
 )  # fmt: skip
 _LAST_TAG = int(max(map(Tag, _NAMES)))
 _STORED_CLASS, _TRANSFER_SYNTAX = 0x00020002, 0x00020010
@@ -57,6 +71,18 @@ class Header:
     trial_site: str
     trial_subject: str
     trial_visit: str
+    study_date: str
+    series_number: str
+    frame_of_reference: str
+
+    @property
+    def family(self) -> str:
+        """What the slices of one volume still share if each was given a Series UID of its own."""
+        if self.sop_class not in _SLICES:
+            return ""
+        return short_digest(
+            [self.subject, self.study_uid, self.series_number, self.frame_of_reference]
+        )
 
     def filing(self, ae_title: str = "") -> Filing:
         trial = self.trial_site, self.trial_subject, self.trial_visit
@@ -64,11 +90,15 @@ class Header:
 
     @property
     def is_report(self) -> bool:
-        return self.sop_class.startswith(_REPORT_CLASSES)
+        return is_report(self.sop_class)
 
     @property
     def subject(self) -> str:
         return subject_of(self.patient_id, self.study_uid)
+
+
+def is_report(sop_class: str) -> bool:
+    return sop_class.startswith(_REPORT_CLASSES)
 
 
 def subject_of(patient_id: str, study_uid: str) -> str:
@@ -150,9 +180,14 @@ def parse_header(file: BinaryIO) -> Header:
         raise UnreadableError(f"damaged DICOM header ({type(error).__name__})") from error
     if stored.get(_STORED_CLASS) == MediaStorageDirectoryStorage:
         raise SkippedError("a DICOMDIR")
-    if not (header.sop_uid and header.study_uid and header.series_uid):
-        raise UnreadableError("truncated or incomplete: no SOP Instance, Series or Study UID")
-    return header
+    if not (header.sop_uid and header.series_uid):
+        raise UnreadableError("truncated or incomplete: no SOP Instance or Series UID")
+    if header.study_uid:
+        return header
+    # A de-identifier has emptied it. One patient's day is the nearest thing to a study.
+    day = [header.patient_id, header.study_date]
+    occasion = day if all(day) else header.frame_of_reference or header.series_uid
+    return replace(header, study_uid=f"2.25.{int(short_digest(occasion), 16)}")
 
 
 def _inflated_start(file: BinaryIO) -> BinaryIO:

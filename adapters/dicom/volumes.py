@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -65,6 +65,17 @@ class Stack:
             flaws.append("gantry tilt")
         return flaws
 
+    @property
+    def padding(self) -> list[float]:
+        """The lowest and highest scaled value of the padding. Empty if it has none."""
+        first = self.volumes[0][0]
+        ends = [float(np.float32(n * first.slope + first.intercept)) for n in first.padding]
+        return [min(ends), max(ends)] if ends else []
+
+    def without_pixels(self) -> "Stack":
+        none = np.empty((0, 0))
+        return Stack(self.name, [[replace(f, pixels=none) for f in own] for own in self.volumes])
+
     def voxels(self) -> np.ndarray:
         """Scaled values, as 16-bit integers where those hold them, else as float32."""
         frames = self.frames
@@ -72,8 +83,11 @@ class Stack:
         check_shape(shape)
         voxels = np.empty(shape, _smallest_type(frames), order="F")
         for plane, frame in zip(voxels.T.reshape(-1, *shape[1::-1]), frames, strict=True):
-            scaled = frame.pixels if frame.slope == 1 else frame.pixels * np.float64(frame.slope)
-            plane[:] = scaled + np.float64(frame.intercept) if frame.intercept else scaled
+            if frame.slope == 1 and voxels.dtype.kind != "f":
+                plane[:] = frame.pixels  # both steps may wrap around, but their result fits
+                plane += np.array(int(frame.intercept)).astype(voxels.dtype)
+            else:
+                plane[:] = frame.pixels * np.float64(frame.slope) + np.float64(frame.intercept)
         return voxels if len(self.volumes) > 1 else voxels[..., 0]
 
 
@@ -159,14 +173,23 @@ def _volumes(frames: list[Frame], modality: str) -> Iterator[list[list[Frame]]]:
     depths = np.array([frame.position for frame in frames]) @ normal
     order = np.argsort(depths, kind="stable")
     places = np.split(order, np.flatnonzero(np.diff(depths[order]) > SAME_PLACE_MM) + 1)
-    layers = [
-        [frames[n] for n in layer if n is not None]
-        for layer in itertools.zip_longest(*map(sorted, places))
-    ]
+    held = _once([[frames[n] for n in sorted(place)] for place in places])
+    layers = [list(filter(None, layer)) for layer in itertools.zip_longest(*held)]
     if modality == "CT" and len(layers) <= MAX_PHASES:
         yield from ([layer] for layer in layers)
     else:
         yield from (list(equal) for _, equal in itertools.groupby(layers, len))
+
+
+def _once(places: list[list[Frame]]) -> list[list[Frame]]:
+    """Drops the slices that were stored again under new UIDs.
+
+    Equal slices may also be blank ones of a time series, so they go only if that evens the places.
+    """
+    unique = [list({(f.content, f.number): f for f in own[::-1]}.values()) for own in places]
+    if len(set(map(len, unique))) > 1:
+        return places
+    return [sorted(own, key=lambda frame: (frame.time_order, frame.sop_uid)) for own in unique]
 
 
 def _overlapping(passes: list[list[Frame]], normal: np.ndarray) -> bool:

@@ -146,3 +146,11 @@ def absence(path: Path) -> str:
     except OSError as error:
         return f"cannot be read: {error.strerror}"
     return ""
+
+
+def size_of(path: Path) -> int:
+    """0 for a file that is not there, or lies in an archive."""
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0

@@ -42,6 +42,8 @@ def canonical(
 ) -> Volume:
     """Turns the axes to RAS+ without interpolation, scales in float64, and rounds to float32.
 
+    Unscaled integers of up to 16 bits stay as they are.
+
     `places` are those of unevenly spaced slices, as in a sidecar.
     """
     stored = stored.reshape((*(*stored.shape, 1, 1)[:3], -1), order="F")
@@ -54,7 +56,8 @@ def canonical(
     turn = orientations.io_orientation(affine)
     turned = orientations.apply_orientation(stored, turn)
     spacing = nib.affines.voxel_sizes(affine)[np.argsort(turn[:, 0])]
-    voxels = np.empty(turned.shape, np.float32, order="F")
+    small = (slope, inter) == (1, 0) and stored.dtype.kind in "iu" and stored.itemsize <= 2
+    voxels = np.empty(turned.shape, stored.dtype.newbyteorder("=") if small else np.float32, "F")
     # A slab at a time, so that transposing and scaling stay in cache.
     for start in range(0, turned.shape[1], 16):
         slab = turned[:, start : start + 16]

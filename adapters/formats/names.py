@@ -14,7 +14,8 @@ _HALVES = {suffix for reader in READERS.values() for suffix in reader.voxels}
 _SIDECARS = {suffix for reader in READERS.values() for suffix in reader.sidecars}
 # Volumes, or archives that may hold some, for which there is no reader.
 _UNREAD = """.7z .am .b2nd .brik .brik.gz .dcm.gz .gipl .gipl.gz .h5 .hdf5 .mha.gz .mif .mif.gz
-    .nia .nii.bz2 .nii.xz .nii.zst .npy.gz .nrrd.gz .rar .tar.zst .tif .tiff .v .vff .vti .vtk""".split()  # noqa: SIM905
+    .nia .nii.bz2 .nii.xz .nii.zst .npy.gz .nrrd.gz .rar .tar.zst .tif .tiff .v .vff .vti
+    .vtk""".split()  # noqa: SIM905
 _IMAGES = (*READERS, *_HALVES, *_UNREAD, *ARCHIVE_SUFFIXES)
 _SUFFIX = re.compile(f"(?:{'|'.join(map(re.escape, (*_IMAGES, *_SIDECARS)))})$", re.I)
 

@@ -39,6 +39,8 @@ class Sidecar:
     Modality: str = ""
     Slices: list[Slice] = field(default_factory=list)  # along the third axis, then through time
     SlicePlaces: list[float] = field(default_factory=list)  # in slice steps, if they are uneven
+    PhotometricInterpretation: str = ""
+    PixelPadding: list[float] = field(default_factory=list)  # its lowest and highest value, scaled
 
 
 def sidecar_path(path: Path) -> Path:
@@ -84,8 +86,13 @@ def write_nifti(path: Path, voxels: np.ndarray, affine: np.ndarray, sidecar: Sid
     image.set_qform(affine, code="scanner")
     image.set_sform(affine, code="scanner")  # this one also holds the shear of a tilted gantry
     image.header.set_xyzt_units("mm")
-    with durable(path) as file:
-        file.write(igzip.compress(image.to_bytes(), compresslevel=1))
+    image.update_header()
+    image.header["vox_offset"], image.header["scl_slope"], image.header["scl_inter"] = 352, 1, 0
+    with durable(path) as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as zipped:
+        zipped.write(image.header.binaryblock + bytes(4))
+        flat = voxels.ravel(order="F")
+        for start in range(0, flat.size, 1 << 20):
+            zipped.write(flat[start : start + (1 << 20)].view(np.uint8).data)
     with durable(sidecar_path(path)) as file:
         file.write(json.dumps(sidecar, default=vars).encode())
 
@@ -105,7 +112,12 @@ def read_sidecar(path: Path) -> tuple[Sidecar, str]:
         names = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "Modality")
         study, series, sop_class, modality = (str(fields.get(name) or "") for name in names)
         places = list(map(float, fields.get("SlicePlaces", [])))
-        return Sidecar(study, series, sop_class, modality, slices, places), ""
+        shown, padding = (
+            str(fields.get("PhotometricInterpretation", "")),
+            fields.get("PixelPadding"),
+        )
+        padding = [float(min(padding)), float(max(padding))] if padding else []
+        return Sidecar(study, series, sop_class, modality, slices, places, shown, padding), ""
     except FileNotFoundError:
         return Sidecar(), ""
     except (OSError, ValueError, TypeError, KeyError, AttributeError):

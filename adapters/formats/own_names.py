@@ -138,8 +138,8 @@ def _keys(
     }
     cases |= {place.folder for place in joined}
     for place in places:
-        nameless = not _DIGIT.search(place.name) or _SERIES.fullmatch(place.name)
-        nameless = nameless and _is_one_person(place.folder)
+        plain = not _DIGIT.search(place.name) or _SERIES.fullmatch(place.name)
+        nameless = plain and _is_one_person(place.folder)
         if not place.name or place in joined or (nameless and place.folder in cases):
             yield place.folder, True
         else:

@@ -1,10 +1,11 @@
 """A PACS reached by DICOM associations (PS3.7)."""
 
 import io
+import itertools
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,25 +18,29 @@ from pynetdicom.events import Event
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
-from ..dicom.header import dataset_of, text
+from ..dicom.header import NOT_IMAGES, dataset_of, text
 from ..errors import PacsError
-from .pacs import MAX_RESULTS, Level, NotOfferedError, Query
+from .pacs import MAX_RESULTS, Level, NotOfferedError, Query, Receive, RefusedError
 from .scp import OUT_OF_RESOURCES, VERIFICATION, acknowledge_at_once, store_status
 
 FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{n}" for n in (1, 2, 3))  # Study Root
 _CANCELLED = 0xFE00
-# C-GET must name beforehand what it will take, in at most 128 contexts of one syntax each.
+# C-GET must name beforehand what it will take, in at most 128 contexts of one syntax each. These
+# classes fill the room that those leave which the PACS has named.
+MAX_CONTEXTS = 128
 GET_CLASSES = [
-    uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage,
-    uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage,
-    uid.PositronEmissionTomographyImageStorage, uid.SecondaryCaptureImageStorage,
+    uid.MRImageStorage, uid.CTImageStorage, uid.EnhancedMRImageStorage, uid.EnhancedCTImageStorage,
+    uid.SecondaryCaptureImageStorage, uid.PositronEmissionTomographyImageStorage,
+    uid.LegacyConvertedEnhancedMRImageStorage, uid.LegacyConvertedEnhancedCTImageStorage,
 ]  # fmt: skip
 GET_SYNTAXES = [
-    uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.ExplicitVRBigEndian,
-    uid.RLELossless, uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless,
-    uid.JPEG2000Lossless, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.JPEGBaseline8Bit,
-    uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K,
+    uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.JPEGLosslessSV1,
+    uid.JPEG2000Lossless, uid.JPEGLSLossless, uid.RLELossless, uid.JPEGLossless,
+    uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian, uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL, uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless,
+    uid.JPEG2000, uid.HTJ2K,
 ]  # fmt: skip
+_PLAIN = GET_SYNTAXES[:2]
 
 # These handlers would log identifiers, and cost time even when nothing is logged.
 _config.LOG_HANDLER_LEVEL = "none"
@@ -63,21 +68,28 @@ class DimsePacs:
                 if found is not None:
                     rows.append({name: text(found, name) for name in query})
                 elif status.get("Status") not in (_CANCELLED, *[OUT_OF_RESOURCES] * bool(rows)):
-                    _check(status)  # those two are how servers end a list at their limit
-                if len(rows) == MAX_RESULTS:
+                    _check(status, RefusedError)  # those two end a list at a server's limit
+                if len(rows) == MAX_RESULTS[level]:
                     association.abort()
                     break
         return rows
 
-    def retrieve(self, series: Query, receive: Callable[[bytes], None], seconds: float) -> None:
-        deadline, identifier = time.monotonic() + seconds, _identifier("SERIES", series)
-        contexts = [build_context(MOVE if self.move else GET)]
-        contexts += [
-            build_context(c, s) for c in GET_CLASSES for s in GET_SYNTAXES if not self.move
+    def retrieve(
+        self, series: Query, receive: Receive, seconds: float, classes: Collection[str] = ()
+    ) -> int:
+        deadline, sent = time.monotonic() + seconds, 0
+        identifier = _identifier("IMAGE" if "SOPInstanceUID" in series else "SERIES", series)
+        wanted = [] if self.move else _storage(classes)
+        contexts = [
+            build_context(MOVE if self.move else GET),
+            *itertools.starmap(build_context, wanted),
         ]
-        roles = [build_role(c, scp_role=True) for c in GET_CLASSES if not self.move]
-        handlers = [(evt.EVT_C_STORE, lambda e: store_status(lambda: receive(e.encoded_dataset())))]
-        with self._association(contexts, handlers, ext_neg=roles) as association:
+        roles = [build_role(sop_class, scp_role=True) for sop_class in dict(wanted)]
+
+        def store(event: Event) -> int:
+            return store_status(lambda: receive(io.BytesIO(event.encoded_dataset())))
+
+        with self._association(contexts, [(evt.EVT_C_STORE, store)], ext_neg=roles) as association:
             if self.move:
                 replies = association.send_c_move(identifier, self.own_ae_title, MOVE)
             else:
@@ -86,14 +98,17 @@ class DimsePacs:
                 if time.monotonic() > deadline:
                     association.abort()
                     raise PacsError("the series took longer than series_seconds")
+                sent = max(sent, status.get("NumberOfCompletedSuboperations") or 0)
                 if status.get("Status") != 0xFF00:
                     _check(status)
                     if failed := status.get("NumberOfFailedSuboperations"):
                         raise PacsError(f"it could not send {failed} instances")
+        return sent
 
     def store(self, instance: bytes) -> None:
         dataset = pydicom.dcmread(io.BytesIO(instance))
-        with self._association([build_context(dataset.SOPClassUID)]) as association:
+        # Offered big endian too, some receivers choose it, and pynetdicom cannot convert to that.
+        with self._association([build_context(dataset.SOPClassUID, [*_PLAIN])]) as association:
             _check(association.send_c_store(dataset))
 
     @contextmanager
@@ -137,6 +152,17 @@ class DimsePacs:
             association.release()
 
 
+def _storage(named: Collection[str]) -> list[tuple[str, uid.UID]]:
+    """The classes and syntaxes to propose for C-GET, the most needed first."""
+    classes = sorted(name for name in named if uid.UID(name).is_valid)
+    pairs = [
+        (c, s) for s in GET_SYNTAXES for c in classes if s in _PLAIN or "Image" in uid.UID(c).name
+    ]
+    pairs += [(c, s) for c in (*GET_CLASSES, *NOT_IMAGES) for s in _PLAIN]
+    pairs += itertools.product(GET_CLASSES, GET_SYNTAXES)
+    return list(dict.fromkeys(pairs))[: MAX_CONTEXTS - 1]
+
+
 def _identifier(level: Level, query: Query) -> pydicom.Dataset:
     identifier = dataset_of(QueryRetrieveLevel=level, **query)
     if not all(value.isascii() for value in query.values()):
@@ -144,11 +170,11 @@ def _identifier(level: Level, query: Query) -> pydicom.Dataset:
     return identifier
 
 
-def _check(status: pydicom.Dataset) -> None:
+def _check(status: pydicom.Dataset, refusal: type[PacsError] = PacsError) -> None:
     if "Status" not in status:
         raise PacsError("it did not answer in time, or dropped the association")
     if code_to_category(status.Status) not in ("Success", "Warning"):
-        raise PacsError(f"it answered with status 0x{status.Status:04X}")
+        raise refusal(f"it answered with status 0x{status.Status:04X}")
 
 
 def prepare_requestor(event: Event) -> None:

@@ -4,11 +4,12 @@ import string
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, timedelta
 
-from .pacs import Pacs, Query
+from .pacs import NotOfferedError, Pacs, Query, RefusedError, Whole
 
 SMALLEST_CAP = 4  # no server is set to answer with fewer
-SMALL_ARCHIVE = 50  # in answers of the largest size: cheap enough to list again by PatientID
-HIGHEST_SERIES_NUMBER = 2000
+SMALL_ARCHIVE = 20_000  # studies, which are few enough to list again by PatientID
+UNDATED = "the PACS caps its answers, so studies without a date may be missing"
+HIGHEST_SERIES_NUMBER, MAX_ID_LENGTH = 2000, 64
 STUDY_KEYS = (
     "StudyInstanceUID", "PatientID", "StudyDate", "StudyTime", "NumberOfStudyRelatedSeries",
     "NumberOfStudyRelatedInstances",
@@ -25,63 +26,108 @@ _RANGES = (
     ("StudyTime", "%H%M%S", timedelta(seconds=1)),
 )
 
+_EXTREMES = {"StudyDate": ("10010101", "99981231"), "StudyTime": ("000000", "235959")}
+# Queries that match next to nothing, and so are refused only if their kind is.
+_NARROW = {
+    "StudyDate": {"StudyDate": "19020303-19020303"},
+    "StudyTime": {"StudyTime": "030303-030303"},
+    "PatientID": {"PatientID": "zq7zq7zq7*"},
+}
+
 Row = dict[str, str]
 
 
 class StudyListing:
-    """If the server has a cap, the widest query shows its size. So any answer of that size is
-    split, by date, then time, then PatientID, until the parts are smaller."""
+    """If the server has a cap, the longest answer shows its size. So any answer of that size is
+    split, by date, then time, then PatientID, until the parts are smaller. So is a refused one."""
 
     def __init__(self, pacs: Pacs, since: date | None, until: date | None) -> None:
         self._pacs = pacs
         self._found: dict[tuple[str, str], Row] = {}
-        self._unsplittable = False
+        self._unsplittable, self._cap = False, SMALLEST_CAP
+        self.problems: list[str] = []
         dates = "-".join(f"{day:%Y%m%d}" if day else "" for day in (since, until))
         widest = {"StudyDate": dates if since or until else ""}
-        rows = self._ask(widest)
-        # Orthanc may answer with one more than its cap.
-        self._cap = max(len(rows) - 1, SMALLEST_CAP)
+        if (rows := self._ask(widest)) is None:
+            pacs.find("STUDY", dict.fromkeys(STUDY_KEYS, "") | _NARROW["StudyDate"])  # or all fail
         self._split(widest, rows)
-        capped = len(self._found) > len(rows)
-        round_number = len(rows) % 10 < 2  # as caps are, give or take Orthanc's one more
-        self.complete = not (self._unsplittable and (capped or round_number))
+        capped = rows is None or len(self._found) > len(rows)
+        # Caps are round numbers, give or take Orthanc's one more.
+        doubtful = capped or (self._is_full(rows) and len(rows or ()) % 10 < 2)
+        if self._unsplittable and doubtful:
+            self.problems.append(
+                "the PACS caps its answers, and some could not be split any further"
+            )
         # No range of dates holds a study without one.
         undated = any(not row["StudyDate"] for row in self.studies)
-        affordable = len(self._found) <= SMALL_ARCHIVE * self._cap
-        if (undated or (capped and affordable)) and not (since or until):
-            self._split(widest, rows, by_id=True)
+        if (undated or capped) and not (since or until):
+            self._unsplittable = not undated and len(self._found) > SMALL_ARCHIVE
+            if not self._unsplittable:
+                self._split(widest, rows, by_id=True)
+            if self._unsplittable and doubtful:
+                self.problems.append(UNDATED)
 
     @property
     def studies(self) -> list[Row]:
         return list(self._found.values())
 
-    def _ask(self, query: Query) -> list[Row]:
-        rows = self._pacs.find("STUDY", dict.fromkeys(STUDY_KEYS, "") | dict(query))
+    def _ask(self, query: Query) -> list[Row] | None:
+        """None if the query is refused."""
+        try:
+            rows = self._pacs.find("STUDY", dict.fromkeys(STUDY_KEYS, "") | dict(query))
+        except RefusedError:
+            return None
         self._found |= {
             (r["StudyInstanceUID"], r["PatientID"]): r for r in rows if r["StudyInstanceUID"]
         }
+        self._cap = max(self._cap, len(rows) - 1)  # Orthanc may answer with one more than its cap
         return rows
 
-    def _split(self, query: Row, rows: list[Row], *, by_id: bool = False) -> None:
-        if len(rows) < self._cap:
+    def _is_full(self, rows: list[Row] | None) -> bool:
+        return rows is None or (len(rows) >= self._cap and not isinstance(rows, Whole))
+
+    def _split(self, query: Row, rows: list[Row] | None, *, by_id: bool = False) -> None:
+        if not self._is_full(rows):
             return
         for key, form, step in () if by_id else _RANGES:
-            parts = _halves(query, rows, key, form, step)
+            parts = (
+                _bisected(query, key, form, step)
+                if rows is None
+                else _halves(query, rows, key, form, step)
+            )
             # Undated studies have a pass of their own; those without a time need the IDs now.
-            if self._ask_all(parts, by_id=False) and (
-                key == "StudyDate" or all(r[key] for r in rows)
-            ):
+            found = self._ask_all(key, query, parts, by_id=False)
+            if found and (key == "StudyDate" or (rows is not None and all(r[key] for r in rows))):
                 return
-        if not self._ask_all(_by_prefix(query, rows), by_id=True):
+            if found and rows is None and query.get(key):
+                return  # the day that this is part of looks for the studies without a time
+        if not self._ask_all("PatientID", query, _by_prefix(query, rows or []), by_id=True):
             self._unsplittable = True
 
-    def _ask_all(self, parts: Iterable[Row], *, by_id: bool) -> bool:
+    def _ask_all(self, key: str, query: Row, parts: Iterable[Row], *, by_id: bool) -> bool:
         """Runs the queries. Returns False if they found nothing, as when none is supported."""
         found = False
         for part in parts:
-            found |= bool(rows := self._ask(part))
+            rows = self._ask(part)
+            if rows is None and self._ask(query | _NARROW[key]) is None:
+                return False  # it is this kind of query that is refused
+            found |= rows != []
             self._split(part, rows, by_id=by_id)
         return found
+
+
+def _bisected(query: Row, key: str, form: str, step: timedelta) -> list[Row]:
+    """The two halves of the query's range, for when nothing is known of what it holds."""
+    first, last = _EXTREMES[key]
+    low, _, high = query.get(key, "").partition("-")
+    start, end = (
+        datetime.strptime(text[: len(first)], form) for text in (low or first, high or last)
+    )
+    if start >= end:
+        return []
+    middle, fraction = start + (end - start) // step // 2 * step, ".999999" * (key == "StudyTime")
+    spans = ((start, middle), (middle + step, end))
+    return [query | {key: f"{a:{form}}-{b:{form}}{fraction}"} for a, b in spans]
 
 
 def _halves(query: Row, rows: list[Row], key: str, form: str, step: timedelta) -> list[Row]:
@@ -116,6 +162,8 @@ def _by_prefix(query: Row, rows: list[Row]) -> Iterator[Row]:
         r["PatientID"].lower().startswith(prefix.lower()) for r in rows
     ):
         return
+    if len(prefix) >= MAX_ID_LENGTH:
+        return
     if prefix.strip():
         yield query | {"PatientID": prefix}
     seen = {character for row in rows for character in row["PatientID"]}
@@ -133,3 +181,12 @@ def list_series(pacs: Pacs, study: Query, expected: int) -> tuple[list[Row], boo
         rows = pacs.find("SERIES", query | {"SeriesNumber": str(number)})
         found |= {row["SeriesInstanceUID"]: row for row in rows}
     return [row for uid, row in found.items() if uid], len(found) >= expected
+
+
+def list_instances(pacs: Pacs, series: Query) -> dict[str, str]:
+    """The SOP class of each instance, by its UID. The PACS may leave out some, or all."""
+    try:
+        rows = pacs.find("IMAGE", {"SOPInstanceUID": "", "SOPClassUID": ""} | dict(series))
+    except (NotOfferedError, RefusedError):
+        return {}
+    return {row["SOPInstanceUID"]: row["SOPClassUID"] for row in rows if row["SOPInstanceUID"]}

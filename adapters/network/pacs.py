@@ -1,14 +1,24 @@
 """What dejascan asks of a PACS, by whichever protocol."""
 
-from collections.abc import Callable, Mapping
-from typing import Literal, Protocol
+from collections.abc import Callable, Collection, Mapping
+from typing import BinaryIO, Literal, Protocol
 
 from ..errors import PacsError
 
 Query = Mapping[str, str]  # by DICOM keyword; an empty value asks for the attribute
-Level = Literal["STUDY", "SERIES"]
+Level = Literal["STUDY", "SERIES", "IMAGE"]
 
-MAX_RESULTS = 2000  # of one query; a longer list is cut, and then split like any capped one
+# Of one query. A longer list of studies is cut, and then split like any capped one.
+MAX_RESULTS = {"STUDY": 2000, "SERIES": 2000, "IMAGE": 100_000}
+Receive = Callable[[BinaryIO], None]  # takes a DICOM file
+
+
+class Whole(list[dict[str, str]]):
+    """An answer that was paged to its end, and so hides nothing behind a cap."""
+
+
+class RefusedError(PacsError):
+    """It turned the query down, as some do if it would match too much."""
 
 
 class NotOfferedError(PacsError):
@@ -22,8 +32,11 @@ class Pacs(Protocol):
 
     def find(self, level: Level, query: Query) -> list[dict[str, str]]: ...
 
-    def retrieve(self, series: Query, receive: Callable[[bytes], None], seconds: float) -> None:
-        """Fetches a series, and hands each instance to `receive`.
+    def retrieve(
+        self, series: Query, receive: Receive, seconds: float, classes: Collection[str] = ()
+    ) -> int:
+        """Fetches a series, hands each instance to `receive`, and returns how many were sent.
 
-        `series` gives the Study and Series UIDs, and PatientID where those are not enough.
+        `series` gives the Study and Series UIDs, and PatientID where those are not enough. With a
+        SOPInstanceUID, only that instance comes. `classes` are the SOP classes in it, if known.
         """

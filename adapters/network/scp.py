@@ -10,21 +10,24 @@ import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from pydicom.uid import AllTransferSyntaxes, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, AllTransferSyntaxes, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import (
     PYNETDICOM_IMPLEMENTATION_UID,
-    AllStoragePresentationContexts,
     build_context,
     pdu,
     pdu_primitives,
 )
-from pynetdicom.presentation import negotiate_as_acceptor
+from pynetdicom.presentation import PresentationContext, negotiate_as_acceptor
+from pynetdicom.service_class import ServiceClass, StorageServiceClass
+from pynetdicom.sop_class import uid_to_service_class
 
 from ..errors import SkippedError, UnreadableError, UserError
 from . import scp_messages
+from .arriving import Arriving
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +35,6 @@ SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000  # PS3.4 T
 MAX_ASSOCIATIONS = 64
 REQUEST_SECONDS, IDLE_SECONDS = 30, 300
 VERIFICATION = "1.2.840.10008.1.1"
-STORAGE_CLASSES = [str(context.abstract_syntax) for context in AllStoragePresentationContexts]
 # The first of these that the sender offers is taken. Lossy syntaxes come last, so that no sender
 # is ever asked to change voxel values.
 TRANSFER_SYNTAXES = sorted(
@@ -46,7 +48,7 @@ TRANSFER_SYNTAXES = sorted(
 # Result, source and reason: PS3.8 Table 9-21.
 _UNKNOWN_ADDRESS, _UNKNOWN_TITLE, _BUSY = (1, 1, 1), (1, 1, 3), (2, 3, 2)
 
-Receive = Callable[[bytes, str], object]  # an instance in the DICOM file format, and the calling AE
+Receive = Callable[[BinaryIO, str], object]  # a DICOM file, and the calling AE
 
 
 def store_status(store: Callable[[], object]) -> int:
@@ -70,11 +72,9 @@ class Listener:
     admits: Callable[[str], bool]  # judges the sender's IP address
     calling_ae_titles: Collection[str] = ()
     tls: ssl.SSLContext | None = None
+    scratch: Path | None = None  # where large instances lie while they arrive
 
     def start(self, host: str, port: int) -> "Listener":
-        self._offered = [
-            build_context(uid, [*TRANSFER_SYNTAXES]) for uid in (VERIFICATION, *STORAGE_CLASSES)
-        ]
         self._places = threading.Semaphore(MAX_ASSOCIATIONS)
         try:
             self._server = _Server((host, port), self._serve)
@@ -117,9 +117,10 @@ class Listener:
 
     def _accept(self, connection: socket.socket, request: pdu_primitives.A_ASSOCIATE) -> dict:
         """Returns the transfer syntax of each accepted presentation context."""
-        results, _ = negotiate_as_acceptor(
-            request.presentation_context_definition_list, self._offered
-        )
+        proposed = request.presentation_context_definition_list
+        classes = {context.abstract_syntax for context in proposed if context.abstract_syntax}
+        offered = [_context(sop_class) for sop_class in classes if _is_offered(sop_class)]
+        results, _ = negotiate_as_acceptor(proposed, offered)
         reply = pdu_primitives.A_ASSOCIATE()
         reply.application_context_name = request.application_context_name
         reply.calling_ae_title = request.calling_ae_title
@@ -134,16 +135,27 @@ class Listener:
         self, connection: socket.socket, stream: BinaryIO, syntaxes: dict, title: str
     ) -> None:
         connection.settimeout(IDLE_SECONDS)
-        for request in scp_messages.requests(stream):
-            offered = request.field in (scp_messages.C_ECHO, scp_messages.C_STORE)
-            if not (offered and request.context_id in syntaxes):
-                raise scp_messages.ProtocolError("a request that was not negotiated")
+        for request in scp_messages.requests(stream, syntaxes, self.scratch):
             status = SUCCESS
             if request.field == scp_messages.C_STORE:
-                instance = request.as_file(syntaxes[request.context_id])
-                status = store_status(partial(self.receive, instance, title))
+                status = store_status(partial(self._store, request.instance, title))
             connection.sendall(request.response(status))
         connection.sendall(scp_messages.RELEASED)
+
+    def _store(self, instance: Arriving, title: str) -> None:
+        with instance.whole() as file:
+            self.receive(file, title)
+
+
+def _is_offered(sop_class: UID) -> bool:
+    """Any class of storage is, even a private one: a sender stops at the first that is refused."""
+    service = uid_to_service_class(sop_class)
+    return sop_class == VERIFICATION or service in (StorageServiceClass, ServiceClass)
+
+
+@lru_cache(maxsize=512)
+def _context(sop_class: UID) -> PresentationContext:
+    return build_context(sop_class, [*TRANSFER_SYNTAXES])
 
 
 def _association_request(stream: BinaryIO) -> pdu_primitives.A_ASSOCIATE:

@@ -6,14 +6,16 @@ of Orthanc's rate. Here one thread blocks on the socket.
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 from pydicom.filereader import data_element_generator
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 
 from ..limits import MAX_OBJECT_BYTES
+from .arriving import Arriving
 
 ASSOCIATE, DATA, RELEASE, ABORT = 0x01, 0x04, 0x05, 0x07  # PDU types
 RELEASED = struct.pack(">BxI4x", 0x06, 4)
@@ -32,14 +34,14 @@ class ProtocolError(Exception):
 class Request:
     context_id: int
     command: dict[int, bytes]  # the values of group 0000, by element
-    data: list[memoryview]
+    instance: Arriving  # in the DICOM file format; empty if the request has no data set
 
     @property
     def field(self) -> int:
         return int.from_bytes(self.command.get(0x0100, b""), "little")
 
-    def as_file(self, transfer_syntax: str) -> bytes:
-        """The data set, untouched, in the DICOM file format (PS3.10 7.1)."""
+    def preamble(self, transfer_syntax: str) -> bytes:
+        """What makes a DICOM file of the untouched data set (PS3.10 7.1)."""
         uids = {
             0x0002: self.command.get(0x0002, b"")[:64],
             0x0003: self.command.get(0x1000, b"")[:64],
@@ -51,7 +53,7 @@ class Request:
             padded = uid + b"\0" * (len(uid) % 2)
             meta += struct.pack("<HH2sH", 2, element, b"UI", len(padded)) + padded
         start = struct.pack("<128x4sHH2sHI", b"DICM", 2, 0, b"UL", 4, len(meta))
-        return b"".join([start, meta, *self.data])
+        return start + meta
 
     def response(self, status: int) -> bytes:
         """Encodes the reply as one P-DATA-TF PDU."""
@@ -81,27 +83,34 @@ def read_pdu(stream: BinaryIO) -> tuple[int, bytes]:
     return header[0], body
 
 
-def requests(stream: BinaryIO) -> Iterator[Request]:
-    """Yields each whole request, until the peer asks for release."""
-    command: dict[int, bytes] | None = None
-    fragments: list[memoryview] = []
-    size = 0
+def requests(
+    stream: BinaryIO, syntaxes: Mapping[int, str], scratch: Path | None
+) -> Iterator[Request]:
+    """Yields each whole request, until the peer asks for release. `syntaxes` is by context."""
+    request, command, size = None, bytearray(), 0
     for context_id, flags, fragment in _fragments(stream):
-        fragments.append(fragment)
-        size += len(fragment) + 200  # so that empty fragments count too
-        if bool(flags & _IS_COMMAND) != (command is None):
+        size += len(fragment) + 6  # so that empty fragments count too
+        if bool(flags & _IS_COMMAND) != (request is None):
             raise ProtocolError("a command and its data set out of order")
-        if size > (MAX_PDU_BYTES if command is None else MAX_OBJECT_BYTES):
+        if size > (MAX_OBJECT_BYTES if request else MAX_PDU_BYTES):
             raise ProtocolError("an object of more than 4 GiB, or an endless command")
+        if request:
+            request.instance.write(fragment)
+        else:
+            command += fragment
         if not flags & _IS_LAST:
             continue
-        if command is None:
-            elements = data_element_generator(io.BytesIO(b"".join(fragments)), True, True)
-            command, fragments = {e.tag & 0xFFFF: bytes(e.value or b"") for e in elements}, []
-            if command.get(0x0800) != _NO_DATA_SET:
+        if not request:
+            elements = data_element_generator(io.BytesIO(command), True, True)
+            values = {e.tag & 0xFFFF: bytes(e.value or b"") for e in elements}
+            request = Request(context_id, values, Arriving(scratch))
+            if request.field not in (C_ECHO, C_STORE) or context_id not in syntaxes:
+                raise ProtocolError("a request that was not negotiated")
+            if values.get(0x0800) != _NO_DATA_SET:
+                request.instance.write(request.preamble(syntaxes[context_id]))
                 continue
-        yield Request(context_id, command, fragments)
-        command, fragments, size = None, [], 0
+        yield request
+        request, command, size = None, bytearray(), 0
 
 
 def _fragments(stream: BinaryIO) -> Iterator[tuple[int, int, memoryview]]:

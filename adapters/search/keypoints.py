@@ -78,9 +78,10 @@ def keypoint_centroids(sample: Sequence[bytes], total: int) -> bytes:
         return bytes(DESCRIPTOR_SIZE)
     means = faiss.Clustering(DESCRIPTOR_SIZE, lists)
     means.niter, means.min_points_per_centroid, means.max_points_per_centroid = 3, 1, SAMPLED_A_LIST
-    means.train(points, _quantizer(lists))
-    centroids = faiss.vector_to_array(means.centroids).round().astype(np.uint8)
-    return np.unique(centroids.reshape(-1, DESCRIPTOR_SIZE), axis=0).tobytes()
+    means.train(points, quantizer := _quantizer(lists))
+    # `means.centroids` cannot be read once SimpleITK is imported, as both wrap C++ vectors by SWIG.
+    centroids = quantizer.reconstruct_n(0, lists).round().astype(np.uint8)
+    return np.unique(centroids, axis=0).tobytes()
 
 
 def _quantizer(lists: int) -> faiss.Index:

@@ -3,6 +3,7 @@
     series/KEY/about.json   whose series it is
     series/KEY/*.dcm        instances that were handed to the pipeline
     incoming/KEY/*.dcm      instances that wait for their series to go quiet
+    notes/*.json            rejection notes that are yet to be followed
 
 Names are digests, so no UID or ID ever becomes part of a path, and a resent instance takes the
 place of its twin while a different one with the same UID does not.
@@ -19,10 +20,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, BinaryIO, cast
 
 from filelock import FileLock, Timeout
 
-from dejascan.models.types import Filing
+from dejascan.models.types import Filing, Rejection
 
 from ..files import durable, make_folder, sync_folder
 
@@ -36,6 +38,8 @@ class Series:
     pacs: str = ""  # where it first came from, if that is a configured PACS
     baseline: bool = False  # it came with that PACS's first sweep
     facts: dict[str, str] = field(default_factory=dict, compare=False)  # those of its `Filing`
+    family: str = ""  # see `Header.family`
+    expected: int = 0  # the instances that its PACS held, if a sweep began it
 
     @property
     def filing(self) -> Filing:
@@ -54,9 +58,10 @@ class Series:
 class Spool:
     folder: Path
 
-    def store(self, series: Series, instance: bytes) -> None:
+    def store(self, series: Series, instance: BinaryIO) -> None:
         """Writes the instance. It is on disk for good only after `settle`."""
-        key, name = series.key, hashlib.sha256(instance).hexdigest()[:32]
+        instance.seek(0)
+        key, name = series.key, hashlib.file_digest(cast(Any, instance), "sha256").hexdigest()[:32]
         path = Path(f"{self.folder}/incoming/{key}/{name}.dcm")
         with self.lock(key, fcntl.LOCK_SH):
             if (
@@ -66,7 +71,8 @@ class Spool:
                 with durable(about) as file:
                     file.write(json.dumps(asdict(series)).encode())
             with durable(path, sync_name=False) as file:
-                file.write(instance)
+                instance.seek(0)
+                shutil.copyfileobj(instance, file, 1 << 20)
 
     def settle(self, series: Series) -> None:
         with suppress(FileNotFoundError):  # handed over meanwhile, which synced its new folder
@@ -94,6 +100,24 @@ class Spool:
                     if files := self.files(home):
                         hand_over(series, files)
                     shutil.rmtree(incoming)  # with writes that a crash cut short, unacknowledged
+
+    def instances(self, key: str) -> list[Path]:
+        """Lists the instances of a series, whether they wait or were handed over."""
+        return [*self.files(self.series_folder(key)), *self.folder.glob(f"incoming/{key}/*.dcm")]
+
+    def store_note(self, pacs: str, rejection: Rejection) -> None:
+        content = json.dumps([pacs, rejection]).encode()
+        with durable(
+            self.folder / "notes" / f"{hashlib.sha256(content).hexdigest()[:32]}.json"
+        ) as file:
+            file.write(content)
+
+    def notes(self) -> Iterator[tuple[str, Rejection]]:
+        """Yields each note with its PACS. It goes once the next is asked for."""
+        for path in sorted(self.folder.glob("notes/*.json")):
+            pacs, fields = json.loads(path.read_bytes())
+            yield pacs, Rejection(*fields)
+            path.unlink()
 
     def files(self, series_folder: Path) -> list[Path]:
         """Lists the instances of a series that were handed over, oldest first."""

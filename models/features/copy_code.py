@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..volume import Volume
+from ..volume import Volume, slabs
 
 SIDE = 16
 CODE_BITS = SIDE**3
@@ -11,9 +11,9 @@ MAX_DIFFERING_BITS = 100  # as published
 
 def copy_code(volume: Volume) -> bytes:
     """One bit for each cell of a 16³ grid: whether its mean is above the median cell's."""
-    cells = volume.first.T
-    for _ in range(3):
-        cells = np.tensordot(cells, _shares(len(cells)), (0, 0))
+    x, y, z = map(_shares, volume.first.shape)
+    planes = np.concatenate([y.T @ (slab @ x) for slab in slabs(volume.first)])
+    cells = np.tensordot(z, planes, (0, 0))
     return np.packbits(cells > np.median(cells)).tobytes()
 
 

@@ -8,7 +8,7 @@ and the points given to it then have n as their first axis, and each volume gets
 it would get alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -21,6 +21,7 @@ from torch.nn.functional import grid_sample
 VOXEL_BLUR = 0.4  # the Gaussian sigma, in voxels, that stands for an image's own resolution
 KERNEL_REACH = 3.5  # in sigmas
 BAND_ROWS = 24  # filter matrices are banded; this many rows at a time skips most of their zeros
+BLOCK_ROWS = 12 * BAND_ROWS  # that are computed at once, so that a long axis needs no square matrix
 
 
 @dataclass(frozen=True)
@@ -66,19 +67,12 @@ class Grid:
         after = np.broadcast_to(self.shape if shape is None else shape, (*lead, 3)).astype(int)
         plans = np.stack([self.shape, after, np.round(np.asarray(sigma) / self.spacing, 2)], -1)
         for axis in (2, 1, 0):  # each pass consumes the last axis and puts its result first
-            rows = values.reshape(lead.numel(), -1, values.shape[-1]).mT
-            out = values.new_empty((len(rows), after[..., axis].max(), rows.shape[2]))
-            plan = tuple(map(tuple, plans[..., axis, :].reshape(-1, 3).tolist()))
-            for target, source, weights in _bands(plan, values.device):
-                torch.bmm(weights, rows[:, source], out=out[:, target])
-            values = out.view(*lead, -1, *values.shape[-3:-1])
+            values = _filter_last(values, plans[..., axis, :])
         return Grid(values, self.extent, after if lead else None)
 
     def at_resolution(self, step: ArrayLike, sigma: ArrayLike) -> "Grid":
         """Resamples to about `step` mm, blurred to `sigma` mm counting the image's own blur."""
-        missing = np.square(sigma) - np.square(VOXEL_BLUR * self.spacing)
-        shape = np.maximum(np.round(self.extent / np.asarray(step)), 2)
-        return self.filtered(np.sqrt(missing.clip(0)), shape)
+        return self.filtered(*_resampling(self.extent, self.spacing, step, sigma))
 
     def detail(self, window: float, floor: float) -> "Grid":
         """Local contrast: less the local mean, over the local spread. Needs no bias correction.
@@ -129,6 +123,36 @@ class Grid:
         return self.tensor(vectors.reshape(*vectors.shape[:-1], *between, 3))
 
 
+def shrink(
+    slabs: Iterable[Tensor], shape: np.ndarray, extent: np.ndarray, step: np.ndarray
+) -> Tensor:
+    """Does what `at_resolution` does, to a volume that comes in slabs along its first axis."""
+    spacing = extent / shape
+    sigma, after = _resampling(extent, spacing, step, VOXEL_BLUR * step)
+    plans = np.stack([shape, after, np.round(sigma / spacing, 2)], -1)
+    narrowed = [_filter_last(_filter_last(slab, plans[2]), plans[1]) for slab in slabs]
+    return _filter_last(torch.cat(narrowed, -1), plans[0])
+
+
+def _resampling(
+    extent: np.ndarray, spacing: np.ndarray, step: ArrayLike, sigma: ArrayLike
+) -> tuple[np.ndarray, np.ndarray]:
+    """The blur that is still to be added, and the shape."""
+    missing = np.square(sigma) - np.square(VOXEL_BLUR * spacing)
+    return np.sqrt(missing.clip(0)), np.maximum(np.round(extent / np.asarray(step)), 2)
+
+
+def _filter_last(values: Tensor, plans: np.ndarray) -> Tensor:
+    """Filters the last axis, which then comes first. `plans` are as for `_bands`."""
+    lead = values.shape[:-3]
+    rows = values.reshape(lead.numel(), -1, values.shape[-1]).mT
+    out = values.new_empty((len(rows), int(plans[..., 1].max()), rows.shape[2]))
+    plan = tuple(map(tuple, plans.reshape(-1, 3).tolist()))
+    for target, source, weights in _bands(plan, values.device):
+        torch.bmm(weights, rows[:, source], out=out[:, target])
+    return out.view(*lead, -1, *values.shape[-3:-1])
+
+
 def apply_affine(points: Tensor, transform: Tensor) -> Tensor:
     """Applies affine `transform` (..., 4, 4) to `points` (n, 3), giving (..., n, 3)."""
     return points @ transform[..., :3, :3].mT + transform[..., None, :3, 3]
@@ -151,14 +175,21 @@ def _bands(
     high = np.minimum(taps + KERNEL_REACH * sigma // 1, before - 1)
 
     terms = np.array(np.broadcast_arrays(taps, shares, low, high, sigma.clip(1e-3)), np.float32)
-    tap, share, first, last, width = torch.as_tensor(terms[..., None], device=device)
-    index = torch.arange(before.max(), dtype=torch.float32, device=device)
-    kernels = ((index - tap) / width).square_().clamp_(max=16).mul_(-0.5).exp_()
-    kernels *= (first <= index) & (index <= last)
-    matrices = (kernels * (share / kernels.sum(-1, keepdim=True))).sum(0)
+    on_device = torch.as_tensor(terms[..., None], device=device)
+
+    def reach(rows: slice) -> slice:
+        return slice(int(low[..., rows].min()), int(high[..., rows].max()) + 1)
+
     bands = []
-    for start in range(0, len(rows), BAND_ROWS):
-        target = slice(start, start + BAND_ROWS)
-        source = slice(int(low[..., target].min()), int(high[..., target].max()) + 1)
-        bands.append((target, source, matrices[:, target, source]))
+    for corner in range(0, len(rows), BLOCK_ROWS):
+        tap, share, first, last, width = on_device[..., corner : corner + BLOCK_ROWS, :]
+        columns = reach(slice(corner, corner + BLOCK_ROWS))
+        index = torch.arange(columns.start, columns.stop, dtype=torch.float32, device=device)
+        kernels = ((index - tap) / width).square_().clamp_(max=16).mul_(-0.5).exp_()
+        kernels *= (first <= index) & (index <= last)
+        matrices = (kernels * (share / kernels.sum(-1, keepdim=True))).sum(0)
+        for start in range(0, matrices.shape[1], BAND_ROWS):
+            source = reach(target := slice(corner + start, corner + start + BAND_ROWS))
+            own = slice(source.start - columns.start, source.stop - columns.start)
+            bands.append((target, source, matrices[:, start : start + BAND_ROWS, own].clone()))
     return bands

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from ..fingerprint import PREVIEW_VERSION, Preview
-from ..volume import Volume, evenly_sampled, unpadded
-from .grid import VOXEL_BLUR, Grid
+from ..volume import Volume, evenly_sampled, slabs, unpadded
+from .grid import Grid, shrink
 
 MAX_VOXELS = 1_500_000  # a 1 mm head at 2 mm, and under 1 MB compressed
 AIR = 0.15  # the intensity up to which a voxel is background
@@ -21,8 +21,8 @@ def make_preview(volume: Volume) -> Preview:
     while np.prod(extent / step) > MAX_VOXELS:
         step = np.maximum(volume.spacing, step.min() * 1.02)
     # Volumes are stored with x fastest, so the transpose is contiguous.
-    grid = Grid(torch.from_numpy(np.ascontiguousarray(voxels.T)), extent[::-1])
-    small = grid.at_resolution(step[::-1], VOXEL_BLUR * step[::-1]).values.numpy().T
+    parts = map(torch.from_numpy, slabs(voxels))
+    small = shrink(parts, np.array(voxels.shape[::-1]), extent[::-1], step[::-1]).numpy().T
     normalised, levels = normalise_intensity(small)
     return Preview(
         np.ascontiguousarray(normalised),

@@ -43,9 +43,10 @@ def _merits(a: LoadedScan, b: LoadedScan, evidence: Evidence) -> Iterator[Merit]
     if Change.SUBSAMPLED in changes or Change.RESAMPLED in changes:
         sizes = np.log([_body(one), _body(other)])
         larger = int(sizes.argmax())
-        if rough[larger] > INTERPOLATED_BELOW or _is_quantised((one, other)[larger]):
+        quantised = _is_quantised(one), _is_quantised(other)
+        if quantised[larger] or (rough[larger] > INTERPOLATED_BELOW and not any(quantised)):
             yield sizes[0], sizes[1], 0.3
-        yield _is_quantised(one), _is_quantised(other), 0
+        yield *quantised, 0
         yield *rough, 0.005
     if Change.NOISE_OR_SHADING in changes:
         yield -rough[0], -rough[1], 0.01

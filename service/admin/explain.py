@@ -20,7 +20,8 @@ from ..config.clients import connect
 from ..config.filing import place_of
 from ..config.settings import PacsSettings
 from ..intake.folders import absolute
-from ..intake.reconcile import sources_of, study_of
+from ..intake.identities import study_of
+from ..intake.reconcile import sources_of
 from ..store.scans import CHECKS
 from ..workspace import Workspace
 

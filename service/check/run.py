@@ -13,7 +13,7 @@ from dejascan.models.types import Status
 from ..cases.components import Components
 from ..intake.refile import is_folder_moving
 from ..store.scans import COMPARABLE, PENDING, SCAN_STATES, Scan, ScanEvent, load_scans
-from ..store.sources import SOURCE_STATES, SourceEvent
+from ..store.sources import INCOMPLETE, SOURCE_STATES, SourceEvent
 from ..workers.progress import Progress
 from ..workspace import Workspace
 from .candidates import find_similar, search
@@ -85,6 +85,9 @@ def _skip_reformats(db: Session) -> None:
 
 def _conclude(db: Session, scans: Sequence[Scan], found: Comparisons) -> None:
     """Marks the scans as checked. One that missed part of its check fails, and is tried again."""
+    batch = ScanRow.id.in_([scan.id for scan in scans])
+    partial = batch, ScanRow.reason.startswith(INCOMPLETE)
+    SCAN_STATES.fire(db, ScanEvent.CHECKED, *partial, to=Status.FAILED)
     for scan in scans:
         if problem := found.failures.get(scan.id) or scan.problem:
             own, reason = (
@@ -94,5 +97,4 @@ def _conclude(db: Session, scans: Sequence[Scan], found: Comparisons) -> None:
             SCAN_STATES.fire(db, ScanEvent.CHECKED, own, to=Status.FAILED, reason=reason)
             source = SourceRow.id.in_(select(ScanRow.source_id).where(own))
             SOURCE_STATES.fire(db, SourceEvent.CHECK_FAILED, source)
-    batch = ScanRow.id.in_([scan.id for scan in scans])
     SCAN_STATES.fire(db, ScanEvent.CHECKED, batch, to=Status.CHECKED)

@@ -1,6 +1,7 @@
 """From settings to TLS contexts and PACS clients."""
 
 import ssl
+from pathlib import Path
 
 import requests
 
@@ -8,22 +9,32 @@ from dejascan.adapters.errors import UserError
 from dejascan.adapters.network.dicomweb_client import WebPacs
 from dejascan.adapters.network.dimse_client import DimsePacs
 from dejascan.adapters.network.pacs import Pacs
+from dejascan.adapters.network.tokens import Bearer, ClientCredentials
 
-from .settings import DicomSettings, PortSettings, Settings
+from .settings import DicomSettings, PacsSettings, PortSettings, Settings
 
 
-def connect(settings: Settings, name: str) -> Pacs:
+def connect(settings: Settings, name: str, scratch: Path | None = None) -> Pacs:
+    """`scratch` is where large instances lie while they arrive."""
     pacs = settings.pacs[name]
     if pacs.dicomweb:
-        session = requests.Session()
-        session.trust_env = False  # patients' images go by no proxy that the shell happens to name
-        session.verify = str(pacs.authority) if pacs.authority else True
-        session.cert = str(pacs.client_certificate) if pacs.client_certificate else None
+        session = _session(pacs)
         if pacs.username and pacs.password:
-            session.auth = pacs.username, pacs.password.get_secret_value()
-        if pacs.token:
-            session.headers["Authorization"] = f"Bearer {pacs.token.get_secret_value()}"
-        return WebPacs(pacs.dicomweb, session, pacs.timeout_seconds)
+            login = pacs.username.encode(), pacs.password.get_secret_value().encode()
+            session.auth = requests.auth.HTTPBasicAuth(*login)
+        if token := pacs.token:
+            session.auth = Bearer(lambda _: token.get_secret_value())
+        if pacs.token_url and (secret := pacs.client_secret):
+            client = {"client_id": pacs.client_id, "scope": pacs.scope}
+            session.auth = Bearer(
+                ClientCredentials(
+                    pacs.token_url,
+                    lambda: client | {"client_secret": secret.get_secret_value()},
+                    _session(pacs),
+                    pacs.timeout_seconds,
+                )
+            )
+        return WebPacs(pacs.dicomweb, session, pacs.timeout_seconds, scratch)
     tls = None
     try:
         if pacs.tls:
@@ -37,6 +48,14 @@ def connect(settings: Settings, name: str) -> Pacs:
     return DimsePacs(
         pacs.host, pacs.port, pacs.ae_title, own_title, pacs.timeout_seconds, tls, move
     )
+
+
+def _session(pacs: PacsSettings) -> requests.Session:
+    session = requests.Session()
+    session.trust_env = False  # patients' images go by no proxy that the shell happens to name
+    session.verify = str(pacs.authority) if pacs.authority else True
+    session.cert = str(pacs.client_certificate) if pacs.client_certificate else None
+    return session
 
 
 def server_tls(port: PortSettings) -> ssl.SSLContext | None:

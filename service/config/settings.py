@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import socket
+from contextlib import suppress
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -37,11 +38,24 @@ def _parsed_by(parse: Any) -> AfterValidator:
     return AfterValidator(lambda value: (parse(value), value)[1])
 
 
+class _FileSecret(SecretStr):
+    """Is read again each time, as a token in a file is renewed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        super().__init__(path.read_text().strip())
+
+    def get_secret_value(self) -> str:
+        with suppress(OSError):  # it is just being replaced
+            self._secret_value = self._path.read_text().strip() or self._secret_value
+        return self._secret_value
+
+
 def _secret(value: Any) -> Any:
     """Reads a secret that is given as `file:PATH`."""
     if isinstance(value, str) and value.startswith("file:"):
         try:
-            return Path(value.removeprefix("file:")).read_text().strip()
+            return _FileSecret(Path(value.removeprefix("file:")))
         except OSError as error:
             raise ValueError(f"{error.filename} cannot be read: {error.strerror}") from error
     return value
@@ -258,7 +272,7 @@ class PacsSettings(Section):
     dicomweb: Url | None = None
     """Its DICOMweb root. Used in preference to DICOM associations."""
     ae_title: AeTitle | None = None
-    """Its AE title. This also tells which received series came from it."""
+    """Its AE title. This also tells which received series and rejection notes came from it."""
     host: str | None = None
     """Its host, for DICOM associations."""
     port: Port | None = None
@@ -270,7 +284,15 @@ class PacsSettings(Section):
     password: Secret | None = None
     """For HTTP basic authentication."""
     token: Secret | None = None
-    """For HTTP bearer authentication."""
+    """For HTTP bearer authentication. Given as `file:PATH`, it is read again for each request."""
+    token_url: Url | None = None
+    """Where to get and renew bearer tokens, by OAuth 2 client credentials."""
+    client_id: str | None = None
+    """The client that asks for those tokens."""
+    client_secret: Secret | None = None
+    """That client's secret."""
+    scope: str | None = None
+    """The scope to ask for, such as `https://dicom.healthcareapis.azure.com/.default`."""
     tls: bool = False
     """Use TLS for DICOM associations."""
     authority: FilePath | None = None
@@ -325,6 +347,8 @@ class PacsSettings(Section):
             raise ValueError("needs dicomweb, or all of ae_title, host and port")
         if bool(self.username) != bool(self.password):
             raise ValueError("username and password go together")
+        if not bool(self.token_url) == bool(self.client_id) == bool(self.client_secret):
+            raise ValueError("token_url, client_id and client_secret go together")
         return self
 
 

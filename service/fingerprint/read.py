@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import ColumnElement, delete, insert, or_, select
 from sqlalchemy.orm import Session
 
+from dejascan.adapters.compute.resources import spare_bytes
 from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import (
     InstanceRow,
@@ -17,7 +19,7 @@ from dejascan.adapters.db.schema import (
     now,
 )
 from dejascan.adapters.db.values import JobState
-from dejascan.adapters.formats.folders import stamp
+from dejascan.adapters.formats.folders import size_of, stamp
 from dejascan.models.types import Format, ScanAttributes, Status
 
 from ..store.cases import mark_stale
@@ -26,13 +28,14 @@ from ..store.fingerprints import fingerprint_row
 from ..store.pairs import remove_pairs
 from ..store.records import carry_links
 from ..store.scans import SCAN_STATES, ScanEvent, on_two_occasions
-from ..store.sources import SOURCE_STATES, SourceEvent
+from ..store.sources import INCOMPLETE, SOURCE_STATES, SourceEvent
 from ..store.uploads import is_upload
-from ..workers.jobs import run_each
+from ..workers.jobs import Room, run_each
 from ..workers.progress import Progress
 from ..workers.read import ReadScan, not_read, read_dicom_source, read_file_source
 from ..workspace import Workspace
 
+BYTES_A_BYTE = 6  # of memory for each of a source's: thrice compressed, and held twice over
 CONTENT_DIGITS = 8  # of a digest: enough to tell that a scan has changed, and too few to find it by
 WAITING_SOURCES = select(SourceRow.id).filter_by(job_state=JobState.WAITING).order_by(SourceRow.id)
 _NO_SCAN: dict[str, object] = {
@@ -64,7 +67,11 @@ def read_sources(
                 yield source, _reader(workspace, source)
         db.commit()  # no write lock is held while waiting for workers
 
-    for source, result in run_each(workers, jobs()):
+    def memory(source: SourceRow) -> int:
+        return BYTES_A_BYTE * sum(size_of(workspace.folder / file) for file in source.files)
+
+    room = None if workspace.settings.compute.scheduler else Room(spare_bytes(), memory)
+    for source, result in run_each(workers, jobs(), room=room):
         scans = [not_read(result)] if isinstance(result, Exception) else result
         rows = _store(workspace, db, source, scans)
         db.commit()
@@ -117,6 +124,10 @@ def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadSc
 def _store(
     workspace: Workspace, db: Session, source: SourceRow, scans: list[ReadScan]
 ) -> list[ScanRow]:
+    if (expected := db.scalar(select(SourceRow.expected).filter_by(id=source.id))) and (
+        lacking := max(expected - len(source.files), 0)
+    ):
+        scans = [_incomplete(scan, lacking) for scan in scans]
     state = (
         JobState.FAILED if any(scan.status is Status.FAILED for scan in scans) else JobState.DONE
     )
@@ -139,6 +150,13 @@ def _store(
         _invalidate(db, row)
         db.delete(row)
     return rows
+
+
+def _incomplete(scan: ReadScan, lacking: int) -> ReadScan:
+    """What has arrived is compared, but it then fails, and it is no evidence of a mixed record."""
+    reason = f"{INCOMPLETE} {lacking:,} of the instances in its PACS have not arrived"
+    status = scan.status if scan.ranks else Status.FAILED
+    return replace(scan, status=status, reason=reason, irregular=True)
 
 
 def _set_aside(db: Session, old: dict[str, ScanRow], scans: list[ReadScan]) -> dict[str, ScanRow]:
@@ -190,7 +208,7 @@ def _fill(
         row.content, row.person = (scan.sha256 or "")[:CONTENT_DIGITS], None
     if row.id and not same:
         _invalidate(db, row, same_voxels=same_voxels)
-    if not (same and row.status is Status.CHECKED):
+    if not (same and row.status is Status.CHECKED) or scan.reason.startswith(INCOMPLETE):
         SCAN_STATES.apply(row, ScanEvent.READ, Status.SKIPPED if original else scan.status)
     row.source_id, row.record_id, row.session = source.id, source.record_id, source.session
     row.part, row.reason, row.sha256, row.ranks = scan.part, scan.reason, scan.sha256, scan.ranks

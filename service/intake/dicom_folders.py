@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sqlalchemy import select
 
 from dejascan.adapters.db.schema import FolderHeaders, FolderRow
-from dejascan.adapters.dicom.header import Header, read_header
+from dejascan.adapters.dicom.header import MIN_FAMILY, Header, read_header
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.files import short_digest
 from dejascan.adapters.formats.archives import archive_of
@@ -86,6 +86,7 @@ def series_in(
         for name, found in own_headers.items():
             if isinstance(found, Problem):
                 unread.append((f"{folder.path}/{name}", given, found, owner))
+    _gather_slices(series)
     filed: dict[tuple | None, tuple[Record, str]] = {}
     with workspace.db() if workspace else nullcontext() as db:
         for key, copies in series.items():
@@ -117,6 +118,18 @@ def series_in(
         gap = problem.status is Status.FAILED and owner in filed
         record, session = filed[owner] if gap else (given.record, given.session)
         yield Source(path, Format.OTHER, record, session, problem=problem)
+
+
+def _gather_slices(series: dict[tuple[Given, str, str, str], list[_Copy]]) -> None:
+    """Joins the series of one slice each that are one volume's."""
+    families = defaultdict(list)
+    for key, copies in series.items():
+        if all(len(copy.instances) == 1 for copy in copies) and copies[0].header.family:
+            families[key[0], copies[0].header.family].append(key)
+    for first, *others in (sorted(own, key=lambda key: key[3]) for own in families.values()):
+        for key in others if len(others) + 1 >= MIN_FAMILY else ():
+            for number, copy in enumerate(series.pop(key)):
+                series[first][min(number, len(series[first]) - 1)].members.update(copy.members)
 
 
 def _headers(

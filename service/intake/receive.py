@@ -1,7 +1,6 @@
 """The one way into the spool, for C-STORE, STOW-RS and sweeps."""
 
 import errno
-import io
 import logging
 import multiprocessing
 import os
@@ -9,8 +8,10 @@ import shutil
 import signal
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from typing import BinaryIO
 
 from dejascan.adapters.dicom.header import Header, parse_header
+from dejascan.adapters.dicom.rejections import read_rejection
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.network.scp import Listener
 from dejascan.adapters.storage.forgotten import Forgotten
@@ -31,23 +32,28 @@ class Intake:
     forgotten: Forgotten
     swept: str = ""  # the PACS, if it is a sweep that fetches
     baseline: bool = False
+    expected: int = 0  # the instances of the series that it fetches
 
-    def receive(self, instance: bytes, ae_title: str) -> None:
+    def receive(self, instance: BinaryIO, ae_title: str) -> None:
         """Returns once the instance is on disk for good."""
-        if series := self.keep(parse_header(io.BytesIO(instance)), instance, ae_title):
+        if series := self.keep(parse_header(instance), instance, ae_title):
             self.spool.settle(series)
 
-    def keep(self, header: Header, instance: bytes, ae_title: str) -> Series | None:
+    def keep(self, header: Header, instance: BinaryIO, ae_title: str) -> Series | None:
         """Gives the series to settle before answering. Reports are let go, or they would loop."""
         filing = header.filing(ae_title)
         place = place_of(self.settings.datasets, filing)
-        if header.is_report or place.is_in(self.forgotten):
-            return None
-        free = shutil.disk_usage(self.spool.folder.parent).free - len(instance)
-        if free < self.settings.storage.least_free_gb * 1e9:
-            raise OSError(errno.ENOSPC, "free disk is below storage.least_free_gb")
         named = (name for name, pacs in self.settings.pacs.items() if pacs.ae_title == ae_title)
         origin = self.swept or next(named, "")
+        if place.is_in(self.forgotten):
+            return None
+        if header.is_report:
+            if origin and (rejection := read_rejection(header, instance)):
+                self.spool.store_note(origin, rejection)
+            return None
+        free = shutil.disk_usage(self.spool.folder.parent).free - instance.seek(0, os.SEEK_END)
+        if free < self.settings.storage.least_free_gb * 1e9:
+            raise OSError(errno.ENOSPC, "free disk is below storage.least_free_gb")
         series = Series(
             place.record.dataset,
             header.subject,
@@ -56,13 +62,16 @@ class Intake:
             origin,
             self.baseline,
             vars(filing),
+            header.family,
+            self.expected,
         )
         self.spool.store(series, instance)
         return series
 
     def listen(self) -> Listener:
         dicom = self.settings.dicom
-        listener = Listener(self.receive, dicom.admits, dicom.allow_ae_titles, server_tls(dicom))
+        tls, scratch = server_tls(dicom), self.spool.folder.parent
+        listener = Listener(self.receive, dicom.admits, dicom.allow_ae_titles, tls, scratch)
         return listener.start(dicom.bind, dicom.port)
 
 

@@ -4,26 +4,20 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Select, delete, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from dejascan.adapters.db.schema import HoldingRow, SourceRow
 from dejascan.adapters.db.values import JobState
 from dejascan.adapters.dicom.header import subject_of
 from dejascan.adapters.network.listing import Row
-from dejascan.adapters.network.pacs import Pacs
 from dejascan.adapters.storage.spool import Series
 from dejascan.models.types import Format
 
 from ..store.sources import SOURCE_STATES, SourceEvent
+from .identities import Study
 
 # If this many studies, and half of all, vanish at once, a login has more likely lost its rights.
 MAX_VANISHED = 20
-
-Study = tuple[str, str]  # its Study Instance UID and PatientID
-
-
-def study_of(row: Row) -> Study:
-    return row["StudyInstanceUID"], subject_of(row["PatientID"], row["StudyInstanceUID"])
 
 
 def sources_of(study: Study) -> Select:
@@ -36,10 +30,13 @@ def sources_of(study: Study) -> Select:
 class Departures:
     db: Session
     name: str  # of the PACS
+    sample: Callable[[Row], Row | None]  # gives the attributes of one of a series' images
     removed: int = 0
     refiled: int = 0
 
-    def follow(self, pacs: Pacs, listed: Collection[Study], go_on: Callable[[], None]) -> bool:
+    def follow(
+        self, listed: Collection[Study], subjects_of: Callable[[str], Collection[str] | None]
+    ) -> bool:
         """Removes or re-files the known studies that the listing lacks.
 
         Each is first asked for by UID, as a listing can skip one. Returns False, and changes
@@ -51,20 +48,29 @@ class Departures:
         known = {(uid, subject) for uid, subject in self.db.execute(held.union(routed))}
         now_under: dict[Study, str | None] = {}
         for study in sorted(known.difference(listed)):
-            go_on()
-            rows = pacs.find("STUDY", {"StudyInstanceUID": study[0], "PatientID": ""})
-            subjects = {subject for uid, subject in map(study_of, rows) if uid == study[0]}
-            if study[1] not in subjects:
+            if (subjects := subjects_of(study[0])) is not None and study[1] not in subjects:
                 now_under[study] = min(subjects, default=None)
         if list(now_under.values()).count(None) > max(MAX_VANISHED, len(known) / 2):
             return False
         for study, subject in now_under.items():
-            self.let_go(study, moved_to=subject)
+            staying = self._still_its_own(study) if subject else []
+            self.let_go(study, SourceRow.id.not_in(staying), moved_to=subject)
             self.db.execute(
                 delete(HoldingRow).filter_by(pacs=self.name, study_uid=study[0], subject=study[1])
             )
             self.db.commit()
         return True
+
+    def _still_its_own(self, study: Study) -> list[int]:
+        """The sources whose images name the old subject, whatever the rest of the study does."""
+        staying, gathered = [], select(aliased(SourceRow).family)
+        for source in self.db.scalars(
+            sources_of(study).where(SourceRow.key.not_in(gathered))
+        ).all():
+            tags = self.sample({"StudyInstanceUID": study[0], "SeriesInstanceUID": source.label})
+            if tags and subject_of(tags["PatientID"], study[0]) == study[1]:
+                staying.append(source.id)
+        return staying
 
     def let_go(
         self, study: Study, *which: ColumnElement[bool], moved_to: str | None = None

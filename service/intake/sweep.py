@@ -1,11 +1,9 @@
 """Sweeps a PACS: lists its studies, and fetches the series that are new or grown."""
 
 import threading
-import time
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 
 from filelock import FileLock
 from sqlalchemy import select
@@ -13,20 +11,22 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import HoldingRow, SourceRow, SweepRow
 from dejascan.adapters.db.values import SweepOutcome
-from dejascan.adapters.errors import PacsError, SkippedError, UnreadableError
+from dejascan.adapters.errors import PacsError
 from dejascan.adapters.files import short_digest
-from dejascan.adapters.network.listing import Row, StudyListing, list_series
-from dejascan.adapters.storage.spool import Series
+from dejascan.adapters.network.listing import Row, StudyListing, list_instances, list_series
 from dejascan.models.types import Filing
 
 from ..config.clients import connect
 from ..config.cron import within_hours
 from ..config.filing import had_an_issuer, place_of
-from ..store.sources import register_received, set_whole
+from ..store.sources import set_expected
 from ..workers.progress import Progress, silently
 from ..workspace import Workspace
+from .fetch import Fetch
+from .identities import Identities, Study, query_for, study_of
 from .receive import Intake
-from .reconcile import Departures, sources_of, study_of
+from .reconcile import Departures, sources_of
+from .sample import sample_study
 
 USUAL_BYTES = {"CT": 530_000, "MR": 300_000}  # an uncompressed instance, for dry runs
 _FILTERS = {"modalities", "descriptions", "skip_descriptions"}
@@ -57,7 +57,7 @@ class Sweep:
 
     def run(self) -> SweepOutcome:
         self._settings = self.workspace.settings.pacs[self.name]
-        self._pacs = connect(self.workspace.settings, self.name)
+        self._pacs = connect(self.workspace.settings, self.name, self.workspace.folder)
         self._outcome, finished = SweepOutcome(), False
         lock = FileLock(self.workspace.folder / f"sweep-{short_digest(self.name)[:8]}.lock")
         with lock, self.workspace.db() as db:
@@ -67,7 +67,7 @@ class Sweep:
             self._intake = Intake(
                 here.settings, here.spool, here.forgotten, self.name, self._baseline
             )
-            self._departures = departures = Departures(db, self.name)
+            self._departures = departures = Departures(db, self.name, self._sample)
             try:
                 self._sweep(db)
                 finished = True
@@ -85,32 +85,57 @@ class Sweep:
     def _sweep(self, db: Session) -> None:
         self._go_on()
         listing = StudyListing(self._pacs, self._settings.since, self._settings.until)
-        if not listing.complete:
-            self._outcome.note("the PACS caps its answers, and some could not be split any further")
-        studies = {study_of(row): row for row in listing.studies}
-        studies = {key: study for key, study in studies.items() if not self._forgotten(key[1])}
-        self._outcome.studies = len(studies)
-        if not (self.dry_run or self._departures.follow(self._pacs, studies, self._go_on)):
+        for problem in listing.problems:
+            self._outcome.note(problem)
+        answers = defaultdict(list)
+        for row in (row for row in listing.studies if not self._forgotten(study_of(row)[1])):
+            answers[row["StudyInstanceUID"]].append(row)
+        self._outcome.studies = sum(map(len, answers.values()))
+        self._identities, self._unsure = Identities(db, self.name, self._sample), set[str]()
+        studies = {
+            key: row for rows in answers.values() for key, row in self._identify(rows).items()
+        }
+        if not (self.dry_run or self._departures.follow(studies, self._subjects)):
             self._outcome.note("most known studies are missing from the PACS, so none was removed")
         holdings = db.scalars(select(HoldingRow).filter_by(pacs=self.name))
         held = {(holding.study_uid, holding.subject): holding for holding in holdings}
-        patients = Counter(study_uid for study_uid, _ in studies)
         for done, ((study_uid, subject), study) in enumerate(studies.items(), 1):
             holding = held.get((study_uid, subject)) or HoldingRow(
                 pacs=self.name, study_uid=study_uid, subject=subject, signature="", series={}
             )
-            query = {"StudyInstanceUID": study_uid}
-            if patients[study_uid] > 1:
-                query["PatientID"] = study["PatientID"]
-            self._study(db, holding, study, query)
+            self._study(db, holding, study, query_for(study, len(answers[study_uid])))
             self.progress(f"Sweeping {self.name}", done, len(studies))
         if not (self.dry_run or self._outcome.failed):
             self._departures.drop_unfetched()
 
+    def _sample(self, study: Row) -> Row | None:
+        self._go_on()
+        return None if self.dry_run else sample_study(self.workspace, self.name, self._pacs, study)
+
+    def _identify(self, rows: list[Row]) -> dict[Study, Row]:
+        """A study whose change of identity cannot be confirmed is left as it is."""
+        try:
+            return self._identities.of(rows)
+        except PacsError as error:
+            self._unsure.add(rows[0]["StudyInstanceUID"])
+            self._failed(error)
+            return {}
+
+    def _subjects(self, study_uid: str) -> set[str] | None:
+        """Under whom the PACS holds the study now. None if that cannot be told."""
+        self._go_on()
+        if study_uid in self._unsure:
+            return None
+        rows = self._pacs.find("STUDY", {"StudyInstanceUID": study_uid, "PatientID": ""})
+        found = self._identify([row for row in rows if row["StudyInstanceUID"] == study_uid])
+        return None if study_uid in self._unsure else {subject for _, subject in found}
+
     def _study(self, db: Session, holding: HoldingRow, study: Row, query: Row) -> None:
         counts = [study[f"NumberOfStudyRelated{name}"] for name in ("Series", "Instances")]
         signature = short_digest([counts, self._settings.model_dump(include=_FILTERS)])
-        if all(counts) and holding.signature == signature:
+        listed_as = study_of(study)[1]
+        unchanged = holding.listed_as == listed_as or not holding.series
+        if counts[1] and holding.signature == signature and unchanged:
             return
         self._go_on()
         failed_before = self._outcome.failed
@@ -129,73 +154,53 @@ class Sweep:
             )
             holding.series = {uid: count for uid, count in holding.series.items() if uid in present}
             db.commit()
-        for row in series:
-            if not self._settings.filter_against(row["Modality"], row["SeriesDescription"]):
+        against = self._settings.filter_against
+        wanted = [row for row in series if not against(row["Modality"], row["SeriesDescription"])]
+        for row in wanted:
+            try:
                 self._series(db, holding, query, row)
+            except PacsError as error:
+                self._failed(error)
         if not self.dry_run:
+            # Until an image has come, the answer's subject may be a garbled one.
+            holding.listed_as = listed_as if holding.series else ""
             holding.signature = signature if self._outcome.failed == failed_before else ""
             db.add(holding)
             db.commit()
 
     def _series(self, db: Session, holding: HoldingRow, query: Row, row: Row) -> None:
         uid, count = row["SeriesInstanceUID"], _number(row["NumberOfSeriesRelatedInstances"])
-        query = query | {"SeriesInstanceUID": uid}
-        if holding.series.get(uid) == count:
-            return
+        query, listed = query | {"SeriesInstanceUID": uid}, None
+        if not count:  # then only its instances show that it has grown
+            count = len(listed := list_instances(self._pacs, query))
         sources = sources_of((holding.study_uid, holding.subject)).where(SourceRow.label == uid)
-        routed = any(len(source.files) == count > 0 for source in db.scalars(sources))
+        files = {source.id: len(source.files) for source in db.scalars(sources)}
+        if count and holding.series.get(uid) == count and max(files.values(), default=0) >= count:
+            return
+        routed = [number for number, own in files.items() if own == count > 0]
         if self.dry_run:
             self._outcome.series += not routed
             self._outcome.bytes += (not routed) * count * USUAL_BYTES.get(row["Modality"], 300_000)
             return
-        if not routed:
+        if routed:
+            set_expected(db, 0, SourceRow.id.in_(routed))
+        else:
             self._go_on()
+            listed = list_instances(self._pacs, query) if listed is None else listed
+            shrunk = 0 < count < holding.series.get(uid, 0)
+            fetch = Fetch(
+                self.workspace, self._pacs, self._intake, self.stop, query, count, listed, shrunk
+            )
             try:
-                self._fetch(query, holding.subject, shrunk=count < holding.series.get(uid, 0))
-            except PacsError as error:
-                self._failed(error)
-                return
+                fetch.run(db, holding.subject)
+            finally:
+                self._outcome.bytes += fetch.bytes
+                if len(fetch.subjects) == 1 and not holding.series and len(query) == 2:
+                    (holding.subject,) = fetch.subjects
             self._outcome.series += 1
-            ids = sources.with_only_columns(SourceRow.id)
-            set_whole(db, True, SourceRow.id.in_(ids))
         holding.series = holding.series | {uid: count}
         db.add(holding)
         db.commit()
-
-    def _fetch(self, query: Row, subject: str, *, shrunk: bool) -> None:
-        started, bytes_before, spool = time.time(), self._outcome.bytes, self.workspace.spool
-
-        def pace(size: int) -> None:
-            self._outcome.bytes += size
-            megabytes = (self._outcome.bytes - bytes_before) / 1e6
-            allowed = megabytes / self._settings.megabytes_per_second
-            self.stop.wait(allowed - (time.time() - started))
-
-        def receive(instance: bytes) -> None:
-            if self.stop.is_set():
-                raise PacsError("the service is stopping")
-            try:
-                self._intake.receive(instance, self._settings.ae_title or "")
-            except (UnreadableError, SkippedError) as error:
-                raise PacsError(f"it sent an unusable instance: {error}") from error
-            pace(len(instance))
-
-        def hand_over(series: Series, files: list[Path]) -> None:
-            fetched = [file for file in files if file.stat().st_mtime >= started - 0.05]
-            for file in set(files) - set(fetched) if shrunk else ():
-                file.unlink()
-            if self._outcome.bytes == bytes_before:  # C-MOVE went by the listener
-                self._outcome.bytes += sum(file.stat().st_size for file in fetched)
-            series = replace(series, pacs=self.name, baseline=self._baseline)
-            register_received(self.workspace, series, fetched if shrunk else files)
-
-        with spool.claim(query["SeriesInstanceUID"]):
-            self._pacs.retrieve(query, receive, self._settings.series_seconds)
-            spool.take(
-                lambda s, _: (s.series_uid, s.subject) == (query["SeriesInstanceUID"], subject),
-                hand_over,
-            )
-        pace(0)
 
     def _forgotten(self, subject: str) -> bool:
         """Whether the subject was forgotten, as far as a listing can tell.

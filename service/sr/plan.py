@@ -93,6 +93,8 @@ def _reportable(db: Session) -> dict[tuple[int, int], set[str]]:
     for side in (PairRow.a, PairRow.b):
         sides = select(PairRow.case_id, ScanRow.record_id, SourceRow.origin, SourceRow.baseline)
         sides = sides.join(side).join(ScanRow.source).where(SourceRow.format == Format.RECEIVED)
+        # Without a Study UID there is no study to file an SR in.
+        sides = sides.where(ScanRow.study_uid != "")
         for case_id, record_id, origin, baseline in db.execute(sides.distinct()):
             found[case_id or 0, record_id].add(origin)
             if not baseline:

@@ -3,8 +3,10 @@
 import logging
 import threading
 from datetime import timedelta
+from functools import cache, partial
 
 from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import HoldingRow, OutboxRow, now
@@ -15,12 +17,15 @@ from dejascan.adapters.network.pacs import NotOfferedError, Pacs
 from dejascan.models.types import Finding
 
 from ..config.clients import connect
+from ..intake.identities import query_for
+from ..intake.sample import sample_study
 from ..store.outbox import OUTBOX_STATES, UNSENT, OutboxEvent, sent_today
 from ..workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 MAX_PAUSE_SECONDS = 60
+SAMPLE_TRIES = 3  # then an SR goes without a look at the images
 FAILURES_A_ROUND = 3  # then the PACS is left alone until the next round
 _REFRESHED = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber")
 
@@ -34,6 +39,7 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
         if room <= 0:
             due = due.filter_by(finding=Finding.WITHDRAWN)
         failures = sent = 0
+        pacs = cache(partial(connect, workspace.settings, name, workspace.folder))
         for report in db.scalars(due.order_by(OutboxRow.attempts, OutboxRow.id).limit(100)).all():
             db.refresh(report)
             if report.state is not OutboxState.QUEUED or (
@@ -41,11 +47,17 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
             ):
                 continue
             try:
-                _send(workspace, db, connect(workspace.settings, name), report)
+                _send(workspace, db, pacs(), report)
                 sent += report.sent is not None
-            except PacsError as error:
-                log.warning("The SR for case %d did not reach %s: %s", report.case_id, name, error)
-                report.attempts, report.problem = report.attempts + 1, str(error)
+            except SQLAlchemyError:
+                raise
+            except Exception as error:  # noqa: BLE001 - no SR may hold up another
+                # Another error's text could name the patient.
+                problem = str(error) if isinstance(error, PacsError) else type(error).__name__
+                log.warning(
+                    "The SR for case %d did not reach %s: %s", report.case_id, name, problem
+                )
+                report.attempts, report.problem = report.attempts + 1, problem
                 pause = min(2 ** min(report.attempts - 1, 10), MAX_PAUSE_SECONDS)
                 report.due = now() + timedelta(seconds=pause)
                 failures += 1
@@ -56,7 +68,7 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
 
 
 def _send(workspace: Workspace, db: Session, pacs: Pacs, report: OutboxRow) -> None:
-    study_tags, own = _current_tags(db, pacs, report), OutboxRow.id == report.id
+    study_tags, own = _current_tags(workspace, db, pacs, report), OutboxRow.id == report.id
     if study_tags is None:
         problem = "its study is gone, or now has another PatientID"
         OUTBOX_STATES.fire(db, OutboxEvent.OBSOLETE, own, problem=problem)
@@ -88,7 +100,9 @@ def _send(workspace: Workspace, db: Session, pacs: Pacs, report: OutboxRow) -> N
         log.info("Sent the %s SR for case %d to %s", report.finding, report.case_id, report.pacs)
 
 
-def _current_tags(db: Session, pacs: Pacs, report: OutboxRow) -> dict[str, str] | None:
+def _current_tags(
+    workspace: Workspace, db: Session, pacs: Pacs, report: OutboxRow
+) -> dict[str, str] | None:
     """The study as the PACS files it now. None if the SR would revive a deleted or merged one."""
     study_tags = report.content.study_tags
     study_uid = study_tags["StudyInstanceUID"]
@@ -104,6 +118,7 @@ def _current_tags(db: Session, pacs: Pacs, report: OutboxRow) -> dict[str, str] 
             earlier.filter_by(pacs=report.pacs).where(OutboxRow.sent.is_not(None))
         )
         return None if swept or delivered or report.content.origin == report.pacs else study_tags
+    studies = [_confirmed(workspace, pacs, report, study, len(studies)) for study in studies]
     same = [study for study in studies if study["PatientID"] == study_tags["PatientID"]]
     if not same and report.finding is not Finding.WITHDRAWN:
         return None
@@ -111,3 +126,30 @@ def _current_tags(db: Session, pacs: Pacs, report: OutboxRow) -> dict[str, str] 
     return study_tags | (
         {name: value for name, value in current.items() if value} if same else current
     )
+
+
+def _confirmed(
+    workspace: Workspace, pacs: Pacs, report: OutboxRow, answer: dict[str, str], rivals: int
+) -> dict[str, str]:
+    """Where a PACS's answer differs from the images that were read, its images now decide."""
+    known = report.content.study_tags
+    if (
+        all(answer[name] in (known[name], "") for name in _REFRESHED)
+        and answer["PatientID"] == known["PatientID"]
+    ):
+        return answer
+    try:
+        tags = sample_study(workspace, report.pacs, pacs, query_for(answer, rivals))
+    except PacsError as error:
+        if report.attempts < SAMPLE_TRIES and not isinstance(error, NotOfferedError):
+            raise
+        tags = None
+    if tags:
+        return {name: tags[name] for name in answer}
+    # An unconfirmed new ID stops the SR, unless it is the old one less some letters.
+    garbled = _ascii(answer["PatientID"]) == _ascii(known["PatientID"])
+    return {name: known[name] for name in answer} if garbled else answer
+
+
+def _ascii(text: str) -> bytes:
+    return text.encode("ascii", "ignore").replace(b"?", b"").strip()

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, insert, select, update
+from sqlalchemy import ColumnElement, insert, select, true, update
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.columns import storable
@@ -24,6 +24,7 @@ from .records import file_series, record_ids
 from .scans import move_scans
 from .transitions import StateMachine
 
+INCOMPLETE = "incomplete:"  # how the reason of a scan begins, if instances did not arrive
 READER_VERSION = "2"  # raise it to have every audited source read again
 
 
@@ -144,12 +145,49 @@ def register_received(workspace: Workspace, series: Series, files: list[Path]) -
         known = db.execute(_KNOWN.filter_by(key=series.key)).first()
         if _is_due(workspace, source, known):
             values = _as_job(workspace, source, *record_ids(db, [record]))
+            values["family"] = series.family if len(files) == 1 else ""
             if known:
                 db.execute(update(SourceRow).filter_by(id=known.id).values(values))
             else:
                 origin = {"origin": series.pacs, "baseline": series.baseline}
-                db.add(SourceRow(key=series.key, **origin, **values))
+                db.add(SourceRow(key=series.key, expected=series.expected, **origin, **values))
             db.commit()
+
+
+def register_families(workspace: Workspace, db: Session, least: int) -> None:
+    """Makes one more source of the received series that are each a slice of one volume."""
+    waiting = select(SourceRow.family).filter_by(job_state=JobState.WAITING).distinct()
+    for family in db.scalars(waiting.where(SourceRow.family != "")).all():
+        own = select(SourceRow).filter_by(family=family).where(SourceRow.job_state != JobState.GONE)
+        slices = [s for s in db.scalars(own.order_by(SourceRow.id)) if s.files and s.whole]
+        if len(slices) < least:
+            continue
+        first, files = slices[0], sorted(one.files[0] for one in slices)
+        source = Source(
+            f"slices with {first.label}",
+            Format.RECEIVED,
+            first.record.record,
+            first.session,
+            files,
+            short_digest(files),
+            filing=first.filing,
+        )
+        known = db.execute(_KNOWN.filter_by(key=family)).first()
+        values = _as_job(workspace, source, first.record_id)
+        if not known:
+            db.add(SourceRow(key=family, origin=first.origin, baseline=first.baseline, **values))
+        elif _is_due(workspace, source, known):
+            db.execute(update(SourceRow).filter_by(id=known.id).values(values))
+    db.commit()
+
+
+def set_expected(db: Session, count: int, *which: ColumnElement[bool]) -> None:
+    """Notes how many files would make these series complete. A change has them read again."""
+    changed = update(SourceRow).where(*which, SourceRow.expected != count).values(expected=count)
+    ids = db.scalars(changed.returning(SourceRow.id)).all()
+    doubted = select(ScanRow.source_id).where(ScanRow.reason.startswith(INCOMPLETE))
+    again = SourceRow.id.in_(ids), true() if count else SourceRow.id.in_(doubted)
+    SOURCE_STATES.fire(db, SourceEvent.READ_AGAIN, *again)
 
 
 def register_uploaded(

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import io
 from collections import deque
 
 from fastapi import APIRouter, HTTPException, Request
@@ -11,6 +10,7 @@ from starlette.requests import ClientDisconnect
 
 from dejascan.adapters.dicom.header import Header, parse_header
 from dejascan.adapters.errors import SkippedError, UnreadableError
+from dejascan.adapters.network.arriving import Arriving
 from dejascan.adapters.network.multipart import Parts
 from dejascan.adapters.network.scp import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS, store_status
 from dejascan.adapters.storage.spool import Series
@@ -41,7 +41,7 @@ async def store_instances(request: Request, workspace: Here, study: str = "") ->
             401, "Send a token from web.stow_tokens.", {"WWW-Authenticate": "Bearer"}
         )
     try:
-        parts = Parts(request.headers.get("Content-Type", ""))
+        parts = Parts(request.headers.get("Content-Type", ""), workspace.folder)
     except UnreadableError as error:
         raise HTTPException(415, f"The body is {error}.") from error
     intake = Intake(workspace.settings, workspace.spool, workspace.forgotten)
@@ -52,7 +52,7 @@ async def store_instances(request: Request, workspace: Here, study: str = "") ->
         async for chunk in request.stream():
             for instance in parts.feed(chunk):
                 write = asyncio.to_thread(_store, intake, instance, senders[0], study, touched)
-                writing.append((asyncio.ensure_future(write), len(instance)))
+                writing.append((asyncio.ensure_future(write), instance.size))
                 while (
                     len(writing) > WRITES_AT_ONCE or sum(n for _, n in writing) > MAX_BYTES_IN_HAND
                 ):
@@ -69,15 +69,18 @@ async def store_instances(request: Request, workspace: Here, study: str = "") ->
 
 
 def _store(
-    intake: Intake, instance: bytes, sender: str, study: str, touched: set[Series | None]
+    intake: Intake, instance: Arriving, sender: str, study: str, touched: set[Series | None]
 ) -> Outcome:
     try:
-        header = parse_header(io.BytesIO(instance))
+        header = parse_header(file := instance.whole())
+    except OSError:
+        return None, OUT_OF_RESOURCES
     except (UnreadableError, SkippedError):
         return None, CANNOT_UNDERSTAND
     if study and header.study_uid != study:
         return header, WRONG_STUDY
-    return header, store_status(lambda: touched.add(intake.keep(header, instance, sender)))
+    with file:
+        return header, store_status(lambda: touched.add(intake.keep(header, file, sender)))
 
 
 def _reply(results: list[Outcome]) -> JSONResponse:

@@ -4,6 +4,7 @@ import logging
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +15,7 @@ log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
+SMALL_BYTES = 512 << 20  # that each worker has to itself
 AHEAD = 512  # jobs handed out before the first result is taken, so that memory stays bounded
 
 
@@ -27,18 +29,18 @@ class Jobs(Generic[Item]):
     def __init__(self, workers: Executor, work: Callable[[Sequence[Item]], Sequence[Any]]) -> None:
         self._workers, self._work = workers, work
         self._finished: queue.SimpleQueue[tuple[Sequence[Item], Future]] = queue.SimpleQueue()
-        self._under_way = 0
+        self.under_way = 0
 
     def submit(self, items: Sequence[Item]) -> None:
-        self._under_way += 1
+        self.under_way += 1
         job = self._workers.submit(self._work, items)
         job.add_done_callback(lambda _: self._finished.put((items, job)))
 
     def results(self, leaving: int = 0) -> Iterator[tuple[Item, Any]]:
         """Yields the results that are ready, and waits until at most `leaving` jobs are left."""
-        while self._under_way > leaving or not self._finished.empty():
+        while self.under_way > leaving or not self._finished.empty():
             items, job = self._finished.get()
-            self._under_way -= 1
+            self.under_way -= 1
             outcome = _outcome(job)
             if not isinstance(outcome, Exception):
                 yield from zip(items, outcome, strict=True)
@@ -49,8 +51,19 @@ class Jobs(Generic[Item]):
                     self.submit([item])
 
 
+@dataclass(frozen=True)
+class Room(Generic[Item]):
+    """A job waits until those before it leave it enough memory, or until it is the only one."""
+
+    bytes: int
+    needed_by: Callable[[Item], int]
+
+
 def run_each(
-    workers: Executor, jobs: Iterable[tuple[Item, Callable[[], Any]]], together: int = 1
+    workers: Executor,
+    jobs: Iterable[tuple[Item, Callable[[], Any]]],
+    together: int = 1,
+    room: Room[Item] | None = None,
 ) -> Iterator[tuple[Item, Any]]:
     """Runs tagged jobs, and yields each tag and result as the job finishes.
 
@@ -59,14 +72,24 @@ def run_each(
     running: Jobs[tuple[int, Callable[[], Any]]] = Jobs(workers, _call_each)
     tags: dict[int, Item] = {}
     waiting = enumerate(jobs)
-    while True:
-        if part := list(islice(waiting, together)):
-            tags |= {number: tag for number, (tag, _) in part}
-            running.submit([(number, job) for number, (_, job) in part])
-        for (number, _), result in running.results(AHEAD if part else 0):
+    needs: dict[int, int] = {}
+
+    def finished(leaving: int) -> Iterator[tuple[Item, Any]]:
+        for (number, _), result in running.results(leaving):
+            needs.pop(number, None)
             yield tags.pop(number), result
-        if not part:
-            return
+
+    while part := list(islice(waiting, together)):
+        if room:
+            need = sum(room.needed_by(tag) for _, (tag, _) in part)
+            while needs and need > SMALL_BYTES and sum(needs.values()) + need > room.bytes:
+                yield from finished(running.under_way - 1)
+            if need > SMALL_BYTES:
+                needs[part[0][0]] = need
+        tags |= {number: tag for number, (tag, _) in part}
+        running.submit([(number, job) for number, (_, job) in part])
+        yield from finished(AHEAD)
+    yield from finished(0)
 
 
 def _call_each(jobs: Sequence[tuple[int, Callable[[], Any]]]) -> list[Any]:

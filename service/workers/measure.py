@@ -1,6 +1,7 @@
 """The job that measures previews. It imports torch as it runs, so the coordinator need not."""
 
 import importlib
+import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,6 +12,8 @@ from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.fingerprint import Fingerprint
 from dejascan.models.methods import Methods
 
+log = logging.getLogger(__name__)
+
 FILE_THREADS = 8
 
 
@@ -18,10 +21,17 @@ def find_device(wanted: str) -> str:
     """Resolves `auto`, `cpu` or `cuda` to the device that torch will use."""
     import torch
 
+    problem = "torch finds no GPU"
     if wanted != "cpu" and torch.cuda.is_available():
-        return "cuda"
+        try:
+            (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
+            return "cuda"
+        except RuntimeError as error:
+            problem = f"this build of torch cannot run on the GPU ({str(error).splitlines()[0]})"
+            if wanted == "auto":
+                log.warning("Measuring on the CPU, as %s", problem)
     if wanted == "cuda":
-        raise UserError('compute.device is "cuda", but torch finds no GPU. Use "auto" or "cpu".')
+        raise UserError(f'compute.device is "cuda", but {problem}. Use "auto" or "cpu".')
     return "cpu"
 
 

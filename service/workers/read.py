@@ -2,21 +2,21 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from dejascan.adapters.dicom.frames import read_frames, read_texts
+from dejascan.adapters.dicom.frames import CINE, read_frames, read_texts
 from dejascan.adapters.dicom.header import STUDY_TAGS
 from dejascan.adapters.dicom.volumes import Stack, build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
-from dejascan.adapters.formats.geometry import canonical
+from dejascan.adapters.formats.geometry import Stored
 from dejascan.adapters.formats.layouts import LABEL_MAP
 from dejascan.adapters.formats.nifti import Sidecar, Slice, write_nifti
 from dejascan.adapters.formats.own_names import says_label
-from dejascan.adapters.formats.volume_files import read_volume_file
+from dejascan.adapters.formats.volume_files import as_volume, read_volume_file
 from dejascan.adapters.limits import check_shape
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.features.channels import channels
@@ -102,55 +102,77 @@ def _channels(whole: ReadScan, volume: Volume, store: FingerprintStore) -> Itera
 def read_dicom_source(
     files: Sequence[Path], store: FingerprintStore, nifti_folder: Path, *, include_derived: bool
 ) -> list[ReadScan]:
-    scans, instances, voxels = [], [], 0
+    scans: list[ReadScan] = []
+    texts, stacks = _assembled(files, scans, include_derived=include_derived)
+    while stacks:
+        name = stacks[0][0].name
+        try:
+            scans += _converted(stacks, texts, store, nifti_folder)
+        except (SkippedError, UnreadableError) as error:
+            scans.append(_left_out(error, name))
+    return list({scan.part: scan for scan in scans}.values())
+
+
+def _left_out(error: Exception, part: str) -> ReadScan:
+    return not_read(error, f"skipped: {error}" if isinstance(error, SkippedError) else part)
+
+
+def _assembled(
+    files: Sequence[Path], left_out: list[ReadScan], *, include_derived: bool
+) -> tuple[dict[str, str], list[tuple[Stack, np.ndarray]]]:
+    """Each stack with its voxels. The files' own pixels are let go, before more is made of them."""
+    instances, voxels = [], 0
     for path in files:
         try:
             frames = read_frames(path)
-        except SkippedError as error:
-            scans.append(not_read(error, f"skipped: {error}"))
-        except UnreadableError as error:
-            scans.append(
-                replace(
-                    not_read(error, f"file {path.name}"), attributes=ScanAttributes(file=str(path))
-                )
-            )
+        except (SkippedError, UnreadableError) as error:
+            shown = ScanAttributes(file=str(path) if isinstance(error, UnreadableError) else "")
+            left_out.append(replace(_left_out(error, f"file {path.name}"), attributes=shown))
         else:
             instances.append(frames)
             last = path
             voxels += sum(frame.pixels.size for frame in frames)
             check_shape((1000, 1000, voxels // 1_000_000))
-    if instances:
-        texts = read_texts(last, (*STUDY_TAGS, *_UIDS, *_ATTRIBUTES.values()))
-        for stack in build_stacks(instances, texts["Modality"]):
-            try:
-                if stack.frames[0].localizer and not include_derived:
-                    raise SkippedError("a localizer")
-                scans += _converted(stack, texts, store, nifti_folder)
-            except SkippedError as error:
-                scans.append(not_read(error, f"skipped: {error}"))
-            except UnreadableError as error:
-                scans.append(not_read(error, stack.name))
-    return list({scan.part: scan for scan in scans}.values())
+    if not instances:
+        return {}, []
+    texts, stacks = read_texts(last, (*STUDY_TAGS, *_UIDS, *_ATTRIBUTES.values())), []
+    for stack in build_stacks(instances, texts["Modality"]):
+        try:
+            if stack.frames[0].localizer and not include_derived:
+                raise SkippedError("a localizer")
+            if len(stack.volumes[0]) == 1 < len(stack.volumes):
+                raise SkippedError(CINE)
+            stacks.append((stack.without_pixels(), stack.voxels()))
+        except (SkippedError, UnreadableError) as error:
+            left_out.append(_left_out(error, stack.name))
+    return texts, stacks
 
 
-def volume_of(stack: Stack, voxels: np.ndarray, modality: str) -> Volume:
-    return replace(canonical(voxels, stack.affine, places=stack.places), modality=modality)
+def sidecar_of(stack: Stack, texts: Mapping[str, str]) -> Sidecar:
+    study, series, sop_class, modality = (texts.get(name, "") for name in _UIDS)
+    slices = [Slice(frame.sop_uid, frame.number) for frame in stack.frames]
+    shown = stack.volumes[0][0].photometric
+    return Sidecar(study, series, sop_class, modality, slices, stack.places, shown, stack.padding)
 
 
 def _converted(
-    stack: Stack, texts: dict[str, str], store: FingerprintStore, folder: Path
+    stacks: list[tuple[Stack, np.ndarray]],
+    texts: dict[str, str],
+    store: FingerprintStore,
+    folder: Path,
 ) -> list[ReadScan]:
-    voxels, frames = stack.voxels(), stack.frames
-    volume = volume_of(stack, voxels, texts["Modality"])
-    scan = _fingerprinted(volume, store)
-    study, series, sop_class, modality = (texts[name] for name in _UIDS)
-    slices = [Slice(frame.sop_uid, frame.number) for frame in frames]
-    uids = Sidecar(study, series, sop_class, modality, slices, stack.places)
-    path = (
-        folder / f"{hashlib.sha256(f'{stack.name}{scan.sha256}'.encode()).hexdigest()[:16]}.nii.gz"
-    )
+    """Takes the first stack off the list, so that nothing else holds on to its voxels."""
+    stack, voxels = stacks.pop(0)
+    frames, uids = stack.frames, sidecar_of(stack, texts)
+    if min(voxels.shape[:3]) == 1:
+        raise SkippedError("not a volume: a single slice")
+    name = f"{stack.name} {uids.PhotometricInterpretation} {[frame.content for frame in frames]}"
+    scaling = str([(frame.slope, frame.intercept) for frame in frames])
+    path = folder / f"{hashlib.sha256((name + scaling).encode()).hexdigest()[:16]}.nii.gz"
     write_nifti(path, voxels, stack.affine, uids)
-
+    volume = as_volume(Stored(voxels, stack.affine), uids)
+    del voxels
+    scan = _fingerprinted(volume, store)
     shown: dict = {attribute: texts[name] for attribute, name in _ATTRIBUTES.items()}
     contents = defaultdict(set)
     for piece, frame in zip(uids.Slices, frames, strict=True):
@@ -183,7 +205,12 @@ def _fingerprinted(volume: Volume, store: FingerprintStore) -> ReadScan:
     if min(volume.voxels.shape[:3]) < MIN_SIDE:
         return replace(scan, ranks=digests.ranks, reason="too thin for more than the exact check")
     evened = "" if volume.evened is None else volume.evened.shape
-    key = hashlib.sha256(f"{digests.values} {spacing}{evened}".encode()).hexdigest()[:32]
+    shown = (
+        ""
+        if np.may_share_memory(volume.first, volume.voxels) or not any(volume.display)
+        else volume.display
+    )
+    key = hashlib.sha256(f"{digests.values} {spacing}{evened}{shown}".encode()).hexdigest()[:32]
     if not store.has_preview(key):
         store.save_preview(key, make_preview(volume))
     return replace(scan, ranks=digests.ranks, fingerprint_key=key, code=copy_code(volume))

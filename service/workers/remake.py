@@ -7,9 +7,11 @@ from pathlib import Path
 from dejascan.adapters.dicom.frames import read_frames
 from dejascan.adapters.dicom.volumes import build_stacks
 from dejascan.adapters.errors import SkippedError, UnreadableError
+from dejascan.adapters.formats.geometry import Stored
+from dejascan.adapters.formats.volume_files import as_volume
 from dejascan.models.volume import Volume
 
-from .read import volume_of
+from .read import sidecar_of
 from .scan_files import ScanFiles, load_original, own_volume
 
 Holder = tuple[ScanFiles, Sequence[Path]]  # a scan, and the DICOM files that it was read from
@@ -33,4 +35,4 @@ def _from_dicom(scan: ScanFiles, files: Sequence[Path]) -> Iterator[Volume]:
             instances.append(read_frames(path))
     for stack in build_stacks(instances, scan.modality):
         with suppress(UnreadableError, SkippedError):
-            yield volume_of(stack, stack.voxels(), scan.modality)
+            yield as_volume(Stored(stack.voxels(), stack.affine), sidecar_of(stack, {}))

@@ -63,7 +63,7 @@ def own_volume(scan: ScanFiles, volumes: Iterable[Volume]) -> Volume | None:
     for whole in volumes:
         for _, volume in itertools.chain([("", whole)], channels(whole)):
             if digest(volume).values == scan.sha256:
-                return replace(volume, modality=scan.modality)
+                return replace(volume, modality=scan.modality).as_float()
     return None
 
 

@@ -3,16 +3,15 @@
 import errno
 import socket
 
-import numpy as np
 import pydicom
 import pytest
 import requests
 from dicomweb_client import DICOMwebClient
 
-from demo.series import dicom_series, encoded
+from demo.series import dicom_series, encoded, enhanced_instance
 from demo.servers import send, wait_for
 from served import TOKEN, reported, settled, stow
-from support import blob, changed, dejascan, flagged, manifest, program, run
+from support import blob, dejascan, flagged, manifest, program, run
 
 
 def test_dcmtk_sends_every_encoding_and_audit_works_meanwhile(service, real_data, tmp_path):
@@ -112,22 +111,9 @@ def test_tls_on_both_ports_with_client_certificates(service, tmp_path, tls_files
 
 
 @pytest.mark.long
-def test_a_500_mb_object_by_both_doors(service, stow_token):
+def test_a_large_object_by_both_doors(service, stow_token):
     service.start()
-    instance = dicom_series(
-        changed(blob(1), np.zeros((512, 512, 1))),
-        "A",
-        SOPClassUID=pydicom.uid.EnhancedMRImageStorage,
-    )[0]
-    instance.NumberOfFrames, instance.PerFrameFunctionalGroupsSequence = 1000, []
-    for number in range(1000):
-        groups, plane = pydicom.Dataset(), pydicom.Dataset()
-        plane.ImagePositionPatient = [0, 0, number]
-        groups.PlanePositionSequence = [plane]
-        instance.PerFrameFunctionalGroupsSequence.append(groups)
-    instance.PixelData = (
-        np.random.default_rng(0).integers(0, 999, 512 * 512 * 1000, "<i2").tobytes()
-    )
+    instance = enhanced_instance(1000, "A")
     assert send([instance], service.dicom_port) == [0]
     instance.PatientID = "B"
     assert stow(service, [encoded(instance)]).status_code == 200

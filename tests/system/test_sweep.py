@@ -5,11 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from dejascan.service import audit
 from dejascan.service.admin.explain import explain
-from dejascan.service.reports.tables import write_reports
 from dejascan.service.sr.plan import release_baseline
-from dejascan.service.workers.progress import silently
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded, save_series
 from demo.servers import wait_for
@@ -27,21 +24,6 @@ def upload(orthanc, instances):
     return [
         orthanc.api("POST", "/instances", data=encoded(instance)).json() for instance in instances
     ]
-
-
-@pytest.fixture
-def sweep(service, workspace):
-    """Sweeps in this process, and gives the outcome."""
-
-    def run(**options):
-        here = Workspace(service.workspace, create=True)
-        outcome = audit.sweep_now(
-            here, (), silently, **{"dry_run": False, "any_hour": False} | options
-        )
-        write_reports(here)
-        return outcome["main"]
-
-    return run
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -22,7 +22,9 @@ def listen():
     def start(admits=lambda _: True):
         got, port = [], free_port()
         started.append(
-            scp.Listener(lambda *taken: got.append(taken), admits).start("127.0.0.1", port)
+            scp.Listener(lambda file, title: got.append((file.read(), title)), admits).start(
+                "127.0.0.1", port
+            )
         )
         return port, got
 
@@ -103,5 +105,5 @@ def test_any_fragments_give_requests_or_a_protocol_error(fragments, cut):
     )
     whole = []
     with pytest.raises((scp_messages.ProtocolError, ConnectionError)):  # as no release ever comes
-        whole.extend(scp_messages.requests(io.BytesIO(b"".join(pdus)[:cut])))
+        whole.extend(scp_messages.requests(io.BytesIO(b"".join(pdus)[:cut]), {1: "1.2"}, None))
     assert len(whole) <= sum(flags & 2 > 0 for flags, _ in fragments)

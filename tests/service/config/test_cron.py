@@ -1,8 +1,10 @@
 from datetime import datetime, time
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from dejascan.service.config.cron import cron_trigger, within_hours
+from dejascan.service.schedule import OncePerTime
 
 
 @pytest.mark.parametrize(
@@ -29,3 +31,15 @@ def test_hours_may_span_midnight():
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize(("cron", "runs"), [("30 2 * * *", 3), ("30 * * * *", 72)])
+@pytest.mark.parametrize("start", [(3, 27), (10, 30)])
+def test_a_nightly_job_runs_once_when_clocks_change(monkeypatch, cron, runs, start):
+    zone = ZoneInfo("Europe/Berlin")
+    monkeypatch.setattr("apscheduler.triggers.cron.get_localzone", lambda: zone)
+    trigger, first = OncePerTime(cron), datetime(2027, *start, tzinfo=zone)
+    times = [trigger.get_next_fire_time(None, first)]
+    while times[-1].timestamp() < first.timestamp() + 72 * 3600 and len(times) < 99:
+        times.append(trigger.get_next_fire_time(times[-1], times[-1]))
+    assert len(times) - 1 == runs

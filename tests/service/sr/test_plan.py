@@ -1,3 +1,4 @@
+import io
 from contextlib import closing
 
 import pytest
@@ -29,7 +30,7 @@ def node(service, receiver, workspace):
         def receive(self, patient, volume, sender="SCANNER"):
             intake = Intake(self.here.settings, self.here.spool, self.here.forgotten)
             for instance in dicom_series(volume, patient):
-                intake.receive(encoded(instance), sender)
+                intake.receive(io.BytesIO(encoded(instance)), sender)
 
         def answer(self, answer):
             with self.here.db() as db:

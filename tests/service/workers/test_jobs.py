@@ -1,16 +1,18 @@
 import errno
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dejascan.adapters.errors import UnreadableError
+from dejascan.adapters.errors import UnreadableError, UserError
 from dejascan.service.fingerprint import measure
 from dejascan.service.workers import pool
-from dejascan.service.workers.jobs import run_each
-from dejascan.service.workers.measure import measure_previews
+from dejascan.service.workers.jobs import Room, run_each
+from dejascan.service.workers.measure import find_device, measure_previews
 from dejascan.service.workers.pool import Device
 from support import blob, flagged, head, manifest, table
 
@@ -56,3 +58,30 @@ def test_a_device_is_fed_batches_while_sources_are_still_read(tmp_path, audited,
     assert "".join(steps).startswith("RRRRFFFFRRFF")
     assert flagged(out) == [("same_person", "0", "3")]
     assert {scan["status"] for scan in table(out, "scans")} == {"checked"}
+
+
+def test_large_jobs_wait_for_room_and_small_ones_do_not():
+    running, seen, small = set(), {}, threading.Event()
+
+    def job(name):
+        running.add(name)
+        small.set() if name == "small" else small.wait(10)
+        seen[name] = running - {"small", name}
+        running.discard(name)
+
+    sizes = {"first": 3 << 30, "small": 1, "second": 3 << 30, "huge": 9 << 30}
+    with ThreadPoolExecutor(4) as threads:
+        jobs = ((name, partial(job, name)) for name in sizes)
+        assert len(list(run_each(threads, jobs, room=Room(4 << 30, sizes.get)))) == 4
+    assert seen == {"first": set(), "small": seen["small"], "second": set(), "huge": set()}
+
+
+def test_auto_falls_back_from_a_gpu_that_torch_cannot_run(monkeypatch, caplog):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert (find_device("auto"), "no kernel image" in caplog.text) == ("cpu", True)
+    with pytest.raises(UserError, match="cannot run on the GPU"):
+        find_device("cuda")

@@ -1,0 +1,112 @@
+"""Fetches one series into the spool, and holds what arrived against what the PACS has."""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import BinaryIO
+
+from sqlalchemy.orm import Session
+
+from dejascan.adapters.db.schema import SourceRow
+from dejascan.adapters.dicom.header import is_report, read_header
+from dejascan.adapters.errors import PacsError, SkippedError, UnreadableError
+from dejascan.adapters.network.pacs import Pacs, Query
+from dejascan.adapters.storage.spool import Series
+
+from ..store.sources import register_received, set_expected, set_whole
+from ..workspace import Workspace
+from .receive import Intake
+
+CLOCK_SLACK = 0.05  # seconds by which a file's time may lag the clock
+
+
+@dataclass
+class Fetch:
+    workspace: Workspace
+    pacs: Pacs
+    intake: Intake
+    stop: threading.Event
+    query: Query  # as `Pacs.retrieve` takes it
+    count: int  # of its instances, if the PACS gives that
+    listed: dict[str, str]  # the classes of those that the PACS lists, by their UIDs
+    shrunk: bool  # so the instances that do not come again are let go
+    bytes: int = 0
+    subjects: set[str] = field(default_factory=set)  # that its instances name
+
+    def run(self, db: Session, subject: str) -> None:
+        """Whatever arrives is handed to the pipeline, but it is an error if that is not all."""
+        self._settings = self.workspace.settings.pacs[self.intake.swept]
+        self._images = {uid for uid, kind in self.listed.items() if not is_report(kind)}
+        expected = len(self._images) + max(self.count - len(self.listed), 0)
+        self.intake, self._started = replace(self.intake, expected=expected), time.time()
+        self._held: dict[str, tuple[int, int]] = {}  # by key: its files, and the instances it lacks
+        uid, spool, sent = self.query["SeriesInstanceUID"], self.workspace.spool, 0
+        with spool.claim(uid):
+            try:
+                classes = set(self.listed.values())
+                sent = self.pacs.retrieve(
+                    self.query, self._receive, self._settings.series_seconds, classes
+                )
+            finally:
+                spool.take(self._is_own, self._hand_over)
+                if not self._held:  # what came by another way is all that there is
+                    own = SourceRow.label == uid, SourceRow.patient_id == subject
+                    set_expected(db, 0 if sent else expected, *own)
+                for key, (files, lacking) in self._held.items():
+                    set_expected(db, lacking and files + lacking, SourceRow.key == key)
+                    if not lacking:
+                        set_whole(db, True, SourceRow.key == key)
+                db.commit()
+        self._pace(0)
+        # A forgotten patient's instances are sent, but not kept.
+        lacking = min((n for _, n in self._held.values()), default=max(expected, 1) - sent)
+        if lacking > 0:
+            raise PacsError("it sent fewer instances of a series than it holds")
+
+    def _is_own(self, series: Series, _: float) -> bool:
+        return series.series_uid == self.query["SeriesInstanceUID"] and any(
+            map(self._is_fetched, self.workspace.spool.instances(series.key))
+        )
+
+    def _is_fetched(self, file: Path) -> bool:
+        return file.stat().st_mtime >= self._started - CLOCK_SLACK
+
+    def _receive(self, instance: BinaryIO) -> None:
+        if self.stop.is_set():
+            raise PacsError("the service is stopping")
+        try:
+            self.intake.receive(instance, self._settings.ae_title or "")
+        except (UnreadableError, SkippedError):
+            return  # the others are still worth having, and the count will tell
+        self._pace(instance.seek(0, 2))
+
+    def _pace(self, size: int) -> None:
+        self.bytes += size
+        allowed = self.bytes / 1e6 / self._settings.megabytes_per_second
+        self.stop.wait(allowed - (time.time() - self._started))
+
+    def _hand_over(self, series: Series, files: list[Path]) -> None:
+        fetched = list(filter(self._is_fetched, files))
+        self.bytes = self.bytes or sum(file.stat().st_size for file in fetched)  # if by C-MOVE
+        if self.shrunk and not self._lacking(fetched):
+            for file in set(files) - set(fetched):
+                file.unlink()
+            files = fetched
+        lacking = self._lacking(files)
+        self._held[series.key] = len(files), lacking
+        self.subjects.add(series.subject)
+        own = replace(series, pacs=self.intake.swept, baseline=self.intake.baseline)
+        register_received(
+            self.workspace, replace(own, expected=lacking and len(files) + lacking), files
+        )
+
+    def _lacking(self, files: list[Path]) -> int:
+        arrived = set()
+        for file in files:
+            with suppress(UnreadableError, SkippedError):
+                arrived.add(read_header(file).sop_uid)
+        # The files count too, as some series have one UID on all their slices.
+        short = self.intake.expected - (len(files) if len(arrived) == 1 else len(arrived))
+        return max(len(self._images - arrived), short, 0)
