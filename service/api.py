@@ -13,6 +13,7 @@ from sqlalchemy import select
 
 from dejascan.adapters.db.schema import RecordRow, SourceRow
 from dejascan.adapters.errors import UserError
+from dejascan.adapters.formats.audit_paths import check_audit_paths
 from dejascan.adapters.formats.csv_files import read_table
 from dejascan.adapters.formats.patterns import Patterns
 from dejascan.models.types import Record
@@ -224,7 +225,6 @@ def audit(
 ) -> Archive:
     """Does what `dejascan audit` does, and returns the results."""
     from .audit import audit as run  # slow to import
-    from .intake.folders import check_audit_paths
 
     if not (paths := list(map(Path, sources))):
         raise UserError("Name at least one folder, archive, file or manifest to audit.")

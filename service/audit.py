@@ -14,6 +14,7 @@ from dejascan.adapters.db.schema import ScanRow, SourceRow
 from dejascan.adapters.db.values import JobState, RunCommand, SweepOutcome
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.files import durable
+from dejascan.adapters.formats.audit_paths import absolute, check_audit_paths
 from dejascan.adapters.formats.names import stem_of
 from dejascan.adapters.formats.patterns import Patterns
 from dejascan.models.types import Status
@@ -21,7 +22,7 @@ from dejascan.models.types import Status
 from .config.settings import ComputeSettings, FolderSettings
 from .intake.dataset_names import name_dataset
 from .intake.dicom_folders import series_in
-from .intake.folders import Discovery, absolute, check_audit_paths
+from .intake.folders import Discovery
 from .intake.receive import Intake
 from .intake.sweep import Sweep
 from .pipeline import Pipeline

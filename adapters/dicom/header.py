@@ -101,6 +101,11 @@ def is_report(sop_class: str) -> bool:
     return sop_class.startswith(_REPORT_CLASSES)
 
 
+def may_be_image(sop_class: str) -> bool:
+    """Whether the class is a standard one of images, or is not known at all."""
+    return not sop_class or "Image Storage" in uid.UID(sop_class).name
+
+
 def subject_of(patient_id: str, study_uid: str) -> str:
     """Names the subject. An empty PatientID makes a record of that study alone."""
     return patient_id or f"study {study_uid}"

@@ -15,6 +15,7 @@ import threading
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
 
@@ -192,6 +193,11 @@ atexit.register(_OPEN.close)
 
 def list_members(path: Path) -> list[str]:
     """The names of an archive's files, in its order. It is refused whole if it is past a limit."""
+    return _listed(path, path.stat().st_ctime_ns)
+
+
+@lru_cache(maxsize=KEPT_OPEN)
+def _listed(path: Path, _changed: int) -> list[str]:
     with ExitStack() as stack:
         stack.callback((archive := Archive(path.open("rb"))).close)
         return list(archive.names())

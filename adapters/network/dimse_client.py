@@ -18,7 +18,7 @@ from pynetdicom.events import Event
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
-from ..dicom.header import NOT_IMAGES, dataset_of, text
+from ..dicom.header import NOT_IMAGES, dataset_of, may_be_image, text
 from ..errors import PacsError
 from .pacs import MAX_RESULTS, Level, NotOfferedError, Query, Receive, RefusedError
 from .scp import OUT_OF_RESOURCES, VERIFICATION, acknowledge_at_once, store_status
@@ -100,9 +100,9 @@ class DimsePacs:
                     raise PacsError("the series took longer than series_seconds")
                 sent = max(sent, status.get("NumberOfCompletedSuboperations") or 0)
                 if status.get("Status") != 0xFF00:
-                    _check(status)
+                    _check(status, RefusedError)
                     if failed := status.get("NumberOfFailedSuboperations"):
-                        raise PacsError(f"it could not send {failed} instances")
+                        raise RefusedError(f"it could not send {failed} instances")
         return sent
 
     def store(self, instance: bytes) -> None:
@@ -155,9 +155,7 @@ class DimsePacs:
 def _storage(named: Collection[str]) -> list[tuple[str, uid.UID]]:
     """The classes and syntaxes to propose for C-GET, the most needed first."""
     classes = sorted(name for name in named if uid.UID(name).is_valid)
-    pairs = [
-        (c, s) for s in GET_SYNTAXES for c in classes if s in _PLAIN or "Image" in uid.UID(c).name
-    ]
+    pairs = [(c, s) for s in GET_SYNTAXES for c in classes if s in _PLAIN or may_be_image(c)]
     pairs += [(c, s) for c in (*GET_CLASSES, *NOT_IMAGES) for s in _PLAIN]
     pairs += itertools.product(GET_CLASSES, GET_SYNTAXES)
     return list(dict.fromkeys(pairs))[: MAX_CONTEXTS - 1]

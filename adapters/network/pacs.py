@@ -18,7 +18,7 @@ class Whole(list[dict[str, str]]):
 
 
 class RefusedError(PacsError):
-    """It turned the query down, as some do if it would match too much."""
+    """It turned down a query, as some do if it would match too much, or part of a retrieval."""
 
 
 class NotOfferedError(PacsError):

@@ -12,10 +12,10 @@ from dejascan.adapters.compute.processes import WorkerError
 from dejascan.adapters.db.schema import UserRow
 from dejascan.adapters.errors import PacsError, UserError
 from dejascan.adapters.files import durable
+from dejascan.adapters.formats.audit_paths import check_audit_paths
 
 from ..config.clients import connect, server_tls
 from ..config.settings import PortSettings
-from ..intake.folders import check_audit_paths
 from ..workers.pool import Compute
 from ..workspace import Workspace
 from .status import overall_status

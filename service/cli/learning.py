@@ -37,15 +37,15 @@ def evaluate(
     ] = None,
 ) -> None:
     """Audit, then measure matching. Each record is taken for one person."""
+    from dejascan.adapters.formats.audit_paths import check_audit_paths
     from dejascan.adapters.formats.patterns import Patterns
 
     from .. import audit
     from ..config import method
-    from ..intake import folders
     from ..learning import evaluate, evaluation_report
     from ..pipeline import Pipeline
 
-    folders.check_audit_paths(sources)
+    check_audit_paths(sources)
     known = evaluate.read_known_pairs(known_pairs) if known_pairs else []
     here = opened(workspace, config, create=True)
     scored = list(dict.fromkeys(filter(None, [here.settings.check.encoder, *(encoder or ())])))
@@ -73,13 +73,13 @@ def train(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Audit, then train HAPPEN's encoder on the T1 heads. An interrupted run resumes."""
+    from dejascan.adapters.formats.audit_paths import check_audit_paths
     from dejascan.adapters.formats.patterns import Patterns
 
     from .. import audit
-    from ..intake import folders
     from ..learning import train
 
-    folders.check_audit_paths(sources)
+    check_audit_paths(sources)
     here = opened(workspace, config, create=True)
     with progress_bars() as progress:
         audit.audit(here, sources, Patterns(), progress)

@@ -39,12 +39,12 @@ def audit(
     scheduler: Scheduler = None,
 ) -> None:
     """Check folders or manifests, and write reports. A second run does only what changed."""
+    from dejascan.adapters.formats.audit_paths import check_audit_paths
     from dejascan.adapters.formats.patterns import Patterns
 
-    from .. import audit
-    from ..intake import folders
+    check_audit_paths(sources)
+    from .. import audit  # slow to import, so bad paths are refused first
 
-    folders.check_audit_paths(sources)
     patterns = Patterns(include or (), exclude or (), pattern)
     if dry_run:
         with progress_bars() as progress:

@@ -61,11 +61,11 @@ def overlap(
 
     Exits with 1 if there is one, else with 2 if anything in them could not be checked.
     """
+    from dejascan.adapters.formats.audit_paths import absolute, check_audit_paths
     from dejascan.adapters.formats.patterns import Patterns
 
     from ..api import Archive
     from ..audit import audit
-    from ..intake.folders import absolute, check_audit_paths
 
     check_audit_paths([train, test])
     patterns = Patterns(include or (), exclude or (), pattern)

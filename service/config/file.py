@@ -18,6 +18,10 @@ from .settings import Section, Settings
 
 # What the commented file shows where the default is nothing, or where it proposes another value.
 EXAMPLES = {
+    "token_url": '"https://login.example.org/oauth2/token"',
+    "client_id": '"dejascan"',
+    "client_secret": '"file:/run/secrets/client"',
+    "scope": '"https://dicom.healthcareapis.azure.com/.default"',
     "allow": '["10.0.0.0/24"]',
     "certificate": '"/etc/dejascan/certificate.pem"',
     "private_key": '"/etc/dejascan/key.pem"',

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,9 +11,9 @@ from typing import BinaryIO
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import SourceRow
-from dejascan.adapters.dicom.header import is_report, read_header
+from dejascan.adapters.dicom.header import may_be_image, read_header
 from dejascan.adapters.errors import PacsError, SkippedError, UnreadableError
-from dejascan.adapters.network.pacs import Pacs, Query
+from dejascan.adapters.network.pacs import Pacs, Query, RefusedError
 from dejascan.adapters.storage.spool import Series
 
 from ..store.sources import register_received, set_expected, set_whole
@@ -38,17 +39,14 @@ class Fetch:
     def run(self, db: Session, subject: str) -> None:
         """Whatever arrives is handed to the pipeline, but it is an error if that is not all."""
         self._settings = self.workspace.settings.pacs[self.intake.swept]
-        self._images = {uid for uid, kind in self.listed.items() if not is_report(kind)}
+        self._images = {uid for uid, kind in self.listed.items() if may_be_image(kind)}
         expected = len(self._images) + max(self.count - len(self.listed), 0)
         self.intake, self._started = replace(self.intake, expected=expected), time.time()
         self._held: dict[str, tuple[int, int]] = {}  # by key: its files, and the instances it lacks
         uid, spool, sent = self.query["SeriesInstanceUID"], self.workspace.spool, 0
         with spool.claim(uid):
             try:
-                classes = set(self.listed.values())
-                sent = self.pacs.retrieve(
-                    self.query, self._receive, self._settings.series_seconds, classes
-                )
+                sent = self._retrieve()
             finally:
                 spool.take(self._is_own, self._hand_over)
                 if not self._held:  # what came by another way is all that there is
@@ -64,6 +62,23 @@ class Fetch:
         lacking = min((n for _, n in self._held.values()), default=max(expected, 1) - sent)
         if lacking > 0:
             raise PacsError("it sent fewer instances of a series than it holds")
+
+    def _retrieve(self) -> int:
+        """A PACS stops at an object that it cannot send. The other images then come one by one."""
+        classes, seconds = set(self.listed.values()), self._settings.series_seconds
+        try:
+            return self.pacs.retrieve(self.query, self._receive, seconds, classes)
+        except RefusedError:
+            if not self._images:
+                raise
+        spool, sent = self.workspace.spool, 0
+        files = (f for s in spool.arriving() if self._is_own(s, 0) for f in spool.instances(s.key))
+        for uid in sorted(self._images - _uids(filter(self._is_fetched, files))):
+            if (left := self._started + seconds - time.time()) > 0 and not self.stop.is_set():
+                with suppress(RefusedError):
+                    one = {**self.query, "SOPInstanceUID": uid}
+                    sent += self.pacs.retrieve(one, self._receive, left, classes)
+        return sent
 
     def _is_own(self, series: Series, _: float) -> bool:
         return series.series_uid == self.query["SeriesInstanceUID"] and any(
@@ -103,10 +118,15 @@ class Fetch:
         )
 
     def _lacking(self, files: list[Path]) -> int:
-        arrived = set()
-        for file in files:
-            with suppress(UnreadableError, SkippedError):
-                arrived.add(read_header(file).sop_uid)
+        arrived = _uids(files)
         # The files count too, as some series have one UID on all their slices.
         short = self.intake.expected - (len(files) if len(arrived) == 1 else len(arrived))
         return max(len(self._images - arrived), short, 0)
+
+
+def _uids(files: Iterable[Path]) -> set[str]:
+    uids = set()
+    for file in files:
+        with suppress(UnreadableError, SkippedError):
+            uids.add(read_header(file).sop_uid)
+    return uids

@@ -1,6 +1,5 @@
 """Turns what `audit` was given into sources, each with its record."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,12 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from dejascan.adapters.errors import UserError
+from dejascan.adapters.formats.audit_paths import absolute, has_files, is_manifest
 from dejascan.adapters.formats.csv_files import read_table
 from dejascan.adapters.formats.folders import Folder, stamp, walk, with_header
 from dejascan.adapters.formats.layouts import Place, place_dicom, place_files, place_in_bids
 from dejascan.adapters.formats.names import (
     DICOM_SUFFIXES,
-    TABLE_SUFFIXES,
     companions_of,
     is_archive,
     is_volume,
@@ -28,28 +27,6 @@ from .dicom_folders import Given, Listing
 
 BY_HEADERS, BY_MANIFEST, BY_PATTERN = "DICOM headers", "a manifest", "the pattern"
 _NO_FIT = Problem(Status.FAILED, "its path does not fit the pattern")
-
-
-def check_audit_paths(paths: Sequence[Path]) -> None:
-    """Fails before a workspace is made for a mistyped path."""
-    for path in paths:
-        if not os.path.lexists(path):
-            raise UserError(f"{path} does not exist.")
-        if not (_has_files(path) or is_volume(with_header(path).name) or is_manifest(path)):
-            raise UserError(f"{path} is not a folder, an archive, a volume file or a manifest.")
-
-
-def is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
-
-
-def absolute(path: str | Path) -> str:
-    """Makes a path absolute without resolving links, behind which git-annex hides names."""
-    return os.path.abspath(path)  # noqa: PTH100
-
-
-def _has_files(path: Path) -> bool:
-    return path.is_dir() or is_archive(path.name)
 
 
 @dataclass(frozen=True)
@@ -76,7 +53,7 @@ class Discovery:
     def sources(self, path: Path) -> list[Source]:
         if is_manifest(path):
             found = list(self._manifest(path))
-        elif not _has_files(path):
+        elif not has_files(path):
             path = with_header(path)
             found = list(self._files(path.parent, [_File(str(path), path.name, None)], None))
         else:
@@ -108,7 +85,7 @@ class Discovery:
         for _, row in read_table(manifest, ("path", "dataset", "subject"), ("session",)):
             path = with_header(Path(absolute(manifest.parent / row["path"].replace("\\", "/"))))
             given = Given(Record(row["dataset"], row["subject"]), row["session"], rule=BY_MANIFEST)
-            if _has_files(path):
+            if has_files(path):
                 roots.append((path, given))
             elif is_volume(path.name):
                 why = self.patterns.objection(row["path"])

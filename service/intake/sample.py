@@ -4,7 +4,7 @@ import time
 from typing import BinaryIO
 
 from dejascan.adapters.dicom.frames import read_texts, texts_in
-from dejascan.adapters.dicom.header import STUDY_TAGS, is_report
+from dejascan.adapters.dicom.header import STUDY_TAGS, may_be_image
 from dejascan.adapters.errors import PacsError, UnreadableError
 from dejascan.adapters.network.listing import list_instances, list_series
 from dejascan.adapters.network.pacs import Pacs, Query
@@ -24,7 +24,7 @@ def sample_study(
         return None
     row = min(rows, key=lambda row: bool(settings.filter_against(row["Modality"], "")))
     query = {**study, "SeriesInstanceUID": row["SeriesInstanceUID"]}
-    listed = {uid: kind for uid, kind in list_instances(pacs, query).items() if not is_report(kind)}
+    listed = {uid: kind for uid, kind in list_instances(pacs, query).items() if may_be_image(kind)}
     query |= {"SOPInstanceUID": min(listed)} if listed else {}
     found: list[dict[str, str]] = []
 

@@ -175,7 +175,9 @@ class Sweep:
             count = len(listed := list_instances(self._pacs, query))
         sources = sources_of((holding.study_uid, holding.subject)).where(SourceRow.label == uid)
         files = {source.id: len(source.files) for source in db.scalars(sources)}
-        if count and holding.series.get(uid) == count and max(files.values(), default=0) >= count:
+        # Version 0.1.0 noted no `listed_as`, and took a series that was cut short for whole.
+        whole = files and (holding.listed_as or max(files.values()) >= count)
+        if count and holding.series.get(uid) == count and whole:
             return
         routed = [number for number, own in files.items() if own == count > 0]
         if self.dry_run:
@@ -193,6 +195,10 @@ class Sweep:
             )
             try:
                 fetch.run(db, holding.subject)
+            except PacsError:
+                if holding.series.get(uid) == count:
+                    holding.series = holding.series | {uid: 0}
+                raise
             finally:
                 self._outcome.bytes += fetch.bytes
                 if len(fetch.subjects) == 1 and not holding.series and len(query) == 2:

@@ -57,7 +57,7 @@ def odd(instance, sop_class):
 
 @on(ALL)
 def test_the_contract(archive, service, sweep):
-    """Other alphabets, an odd object in a series, a series that grows, and one SR for each patient."""
+    """Other alphabets, an odd object in a series, a series that grows, and each SR once."""
     names = {"Б-123": "Пример^Тест", "P2": "Żółć^Test"}
     one, two = (dicom_series(blob(1), key, PatientName=name) for key, name in names.items())
     growing = dicom_series(blob(2), "P3", StudyDate="")
