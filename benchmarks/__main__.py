@@ -6,6 +6,8 @@ from pathlib import Path
 NAMES = (
     "receiving",
     "converting",
+    "body",
+    "contrasts",
     "memory",
     "datasets",
     "pages",

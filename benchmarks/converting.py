@@ -34,7 +34,7 @@ def main(scratch: Path) -> None:
             *(
                 cpu_seconds(partial(convert, folder, scratch, zipped=zipped), REPEATS)
                 for zipped in (False, True)
-                for convert in (_ours, _theirs)
+                for convert in (by_dejascan, by_dcm2niix)
             ),
         ]
         for name, folder in folders.items()
@@ -47,7 +47,7 @@ def _under(header: pydicom.Dataset, slice_: pydicom.Dataset) -> pydicom.Dataset:
     return instance
 
 
-def _ours(folder: Path, out: Path, *, zipped: bool) -> None:
+def by_dejascan(folder: Path, out: Path, *, zipped: bool) -> None:
     files = list(folder.iterdir())
     (stack,) = build_stacks(map(read_frames, files), read_texts(files[0], ["Modality"])["Modality"])
     if zipped:
@@ -57,7 +57,7 @@ def _ours(folder: Path, out: Path, *, zipped: bool) -> None:
         nib.save(nib.Nifti1Image(stack.voxels(), stack.affine), out / "ours.nii")
 
 
-def _theirs(folder: Path, out: Path, *, zipped: bool) -> None:
+def by_dcm2niix(folder: Path, out: Path, *, zipped: bool) -> None:
     compression = "i" if zipped else "n"
     run(
         system_program("dcm2niix"),

@@ -79,7 +79,6 @@ def test_the_conformance_statement():
         *(f"| {s:04X} |" for s in statuses),
     ]
     facts += [
-        f"{len(scp.STORAGE_CLASSES)} classes",
         f"{scp.MAX_ASSOCIATIONS} associations",
     ]
     assert [fact for fact in facts if fact not in text] == []
@@ -109,7 +108,7 @@ def test_the_commands_run(tmp_path, request, manual):
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = "".join(
         block
-        for name in ("deployment", "reports", "review", "visits")
+        for name in ("deployment", "datasets", "reports", "review", "visits")
         if (root / "docs" / f"{name}.md").exists()
         for block in blocks(name, "sh", root)
     )

@@ -19,6 +19,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, BinaryIO, cast
 
+from isal import igzip
+
 from ..errors import UnreadableError
 from ..files import BROKEN_GZIP
 from ..limits import ANY_ARCHIVE_BYTES, MAX_INFLATION, MAX_MEMBER_BYTES, MAX_NESTING
@@ -34,18 +36,29 @@ _BROKEN = (
     *BROKEN_GZIP,
 )
 _CHUNK = 1 << 20
+_TOO_LARGE = (
+    f"too large: an archive may inflate to {MAX_INFLATION} times its size, and a file in it to"
+    f" {MAX_MEMBER_BYTES >> 30} GiB"
+)
 
 
 class Archive:
     """One open archive. A tar is listed only as far as is needed, as that may mean inflating it."""
 
-    def __init__(self, file: IO[bytes], room: list[float] | None = None, depth: int = 1) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        room: list[float] | None = None,
+        depth: int = 1,
+        *,
+        in_order: bool = False,
+    ) -> None:
         """`room` holds the bytes left to inflate, which nested archives share."""
         self._opened = ExitStack()
         self._opened.enter_context(file)
         size = os.fstat(file.fileno()).st_size
         self._room = room or [max(ANY_ARCHIVE_BYTES, MAX_INFLATION * size)]
-        self._depth, self._counted = depth, set[str]()
+        self._depth, self._in_order, self._counted = depth, in_order, set[str]()
         self._members: dict[str, Any] = {}
         self._unlisted = self._entries(file)
         self._problem: UnreadableError | None = None
@@ -93,10 +106,7 @@ class Archive:
     def _add(self, given: str, size: int, member: Any) -> None:
         self._room[0] -= size + tarfile.BLOCKSIZE
         if self._room[0] < 0 or size > MAX_MEMBER_BYTES:
-            raise UnreadableError(
-                f"too large: an archive may inflate to {MAX_INFLATION} times its size, and a file"
-                f" in it to {MAX_MEMBER_BYTES >> 30} GiB"
-            )
+            raise UnreadableError(_TOO_LARGE)
         parts = [part for part in given.replace("\\", "/").split("/") if part not in ("", ".")]
         parts = ["__" if part == ".." else part for part in parts]
         if member and parts and not any(p.startswith((".", "__MACOSX")) for p in parts):
@@ -115,9 +125,13 @@ class Archive:
                         raise UnreadableError("an encrypted archive")
                     yield entry.filename, entry.file_size, None if entry.is_dir() else entry
                 return
-            stream = self._opened.enter_context(_inflated(file, magic))
+            stream = self._opened.enter_context(_inflated(file, magic, self._in_order))
             self._reader = tar = tarfile.TarFile(fileobj=stream)
             for member in tar:
+                # A long tar would take long to reach its limit, so its start is held to that too.
+                read = os.lseek(file.fileno(), 0, os.SEEK_CUR) if self._in_order else member.offset
+                if member.offset > max(2 * ANY_ARCHIVE_BYTES, MAX_INFLATION * read):
+                    raise UnreadableError(_TOO_LARGE)
                 yield member.name, member.size, None if member.isdir() else member
             require_end(tar)
 
@@ -136,12 +150,14 @@ class Archive:
         # Only its first opening counts against the limit.
         room = [float("inf")] if name in self._counted else self._room
         self._counted.add(name)
-        self._inner = name, Archive(copy, room, self._depth + 1)
+        self._inner = name, Archive(copy, room, self._depth + 1, in_order=self._in_order)
         return self._inner[1]
 
 
-def _inflated(file: IO[bytes], magic: bytes) -> Any:
+def _inflated(file: IO[bytes], magic: bytes, in_order: bool) -> Any:
     if magic.startswith(b"\x1f\x8b"):
+        if in_order:
+            return igzip.open(file)
         import rapidgzip  # unlike gzip, it can seek back without starting over
 
         return rapidgzip.open(file, parallelization=1)
@@ -152,8 +168,8 @@ def _inflated(file: IO[bytes], magic: bytes) -> Any:
 
 def require_end(tar: tarfile.TarFile) -> None:
     """Fails on an archive that was cut between two files, which reading it does not notice."""
-    tar.fileobj.seek(tar.offset)
-    if len(tar.fileobj.read(2 * tarfile.BLOCKSIZE)) < 2 * tarfile.BLOCKSIZE:
+    tar.fileobj.seek(tar.offset + tarfile.BLOCKSIZE)  # the second of its two closing blocks
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError
 
 
@@ -199,7 +215,7 @@ def list_members(path: Path) -> list[str]:
 @lru_cache(maxsize=KEPT_OPEN)
 def _listed(path: Path, _changed: int) -> list[str]:
     with ExitStack() as stack:
-        stack.callback((archive := Archive(path.open("rb"))).close)
+        stack.callback((archive := Archive(path.open("rb"), in_order=True)).close)
         return list(archive.names())
 
 
