@@ -63,6 +63,10 @@ class IdentityMethod(ABC):
     def compare(self, a: "LoadedScan", b: "LoadedScan") -> tuple[Identity, np.ndarray]:
         """Registers the two. Returns what it measured, and the transform from `a` to `b`."""
 
+    def estimate(self, a: "LoadedScan", b: "LoadedScan") -> tuple[Identity, np.ndarray] | None:
+        """About the least that `compare` would give, unregistered. None if they may be copies."""
+        return None
+
     @abstractmethod
     def affinities(self, embeddings: Sequence[bytes]) -> np.ndarray:
         """(n, n): how alike each two stored embeddings are, from 0 or less to 1."""

@@ -116,6 +116,7 @@ class Gates:
     # Head MRI. The index's gate is lower than `same_contrast_cosine`, for other contrasts' sake.
     same_contrast_cosine: float = 0.3
     sure_cosine: float = 0.6  # such folds need no second look: their blocks all gave 0.59 or more
+    copy_cosine: float = 0.9  # from which two contrasts may be one scan under two intensity curves
     min_folds_to_overlay: float = 0.4  # unregistered: strangers 0.01 ± 0.03, one person over 0.66
     min_folds_to_register: float = 0.15  # across contrasts
     min_votes_between_heads: int = 40  # strangers get up to 25

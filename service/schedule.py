@@ -59,7 +59,9 @@ class Schedule:
 
     def run(self, abandon: Callable[[], None]) -> None:
         self._scheduler.start()
-        self._stop.wait()
+        # A signal that another thread catches is handled only once this one wakes.
+        while not self._stop.wait(0.2):
+            pass
         abandon()
         self._scheduler.shutdown()
 

@@ -24,7 +24,7 @@ from .tokens import Bearer
 PAGE = 200  # the most that Azure lets a query ask for
 # A busy server is given the pause that it asks for, up to a minute, five times over.
 PATIENCE = urllib3.Retry(
-    total=5, connect=False, read=False, other=0, status_forcelist=(429, 503), allowed_methods=None,
+    total=5, connect=0, read=False, other=0, status_forcelist=(429, 503), allowed_methods=None,
     backoff_factor=0.5, retry_after_max=60, raise_on_status=False,
 )  # fmt: skip
 _AS_STORED = 'multipart/related; type="application/dicom"; transfer-syntax=*'

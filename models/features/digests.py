@@ -24,19 +24,34 @@ def digest(volume: Volume) -> Digests:
     Ranking every voxel would take a sort, which costs more than all other fingerprints together.
     The rank digest takes each voxel's rank against its neighbour, and the dense ranks of a sample.
     """
-    shape = np.array(volume.voxels.shape, "<i8").tobytes()
-    values, ranks = hashlib.sha256(shape), hashlib.sha256(shape)
-    flat = volume.voxels.ravel(order="F")
-    varies = False
+    values, ranks = (hashlib.sha256(_shape(volume)) for _ in range(2))
+    flat, varies = volume.voxels.ravel(order="F"), False
     for start in range(0, flat.size, CHUNK):
-        chunk = flat[start : start + CHUNK + 1] + np.float32(0)  # turns -0.0 into 0.0
-        missing = np.isnan(chunk)
-        if missing.any():
-            chunk[missing] = np.nan  # of the many bit patterns of NaN, one
-        values.update(chunk[:CHUNK].astype("<f4", copy=False).data)
+        values.update(_encoded(flat[start : start + CHUNK]))
+        chunk = flat[start : start + CHUNK + 1]
         for steps in (chunk[1:] > chunk[:-1], chunk[1:] < chunk[:-1]):
             varies = varies or bool(steps.any())
             ranks.update(np.packbits(steps).data)
     _, dense = np.unique(evenly_sampled(flat, RANKED_VOXELS), return_inverse=True)
     ranks.update(dense.astype("<i4").data)
     return Digests(values.hexdigest(), ranks.hexdigest(), blank=not varies)
+
+
+def values_digest(volume: Volume) -> str:
+    """The first of `digest`'s two alone."""
+    values, flat = hashlib.sha256(_shape(volume)), volume.voxels.ravel(order="F")
+    for start in range(0, flat.size, CHUNK):
+        values.update(_encoded(flat[start : start + CHUNK]))
+    return values.hexdigest()
+
+
+def _shape(volume: Volume) -> bytes:
+    return np.array(volume.voxels.shape, "<i8").tobytes()
+
+
+def _encoded(chunk: np.ndarray) -> memoryview:
+    if chunk.dtype.kind == "f":
+        chunk = chunk + np.float32(0)  # turns -0.0 into 0.0
+        if (missing := np.isnan(chunk)).any():
+            chunk[missing] = np.nan  # of the many bit patterns of NaN, one
+    return chunk.astype("<f4", copy=False).data

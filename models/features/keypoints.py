@@ -21,6 +21,7 @@ MIN_CONTRAST = 0.004  # in intensities from 0 to 1
 # 27 det / trace³ of the gradients' moments: 1 for a blob, 0 for an edge. Those between the two
 # only fill up an octave, as in a limb, which has few blobs.
 ROUND, MIN_ROUNDNESS = 0.12, 0.012
+MAX_SOLVED = 25_600  # matrices at once; cuSOLVER fails on four times as many
 PATCH = 8  # gradients along each side of a patch
 PATCH_STEP = 0.9  # in sigmas
 
@@ -144,7 +145,9 @@ def _frames(batch: Grid, positions: Tensor, scales: Tensor) -> tuple[Tensor, Ten
     """
     axes = scales[..., None, None] * batch.tensor(np.eye(3))
     gradients, _ = _gradients(batch, positions, axes, 6)
-    moments, frames = torch.linalg.eigh(gradients @ gradients.mT)
+    tensors = gradients @ gradients.mT
+    solved = map(torch.linalg.eigh, tensors.split(max(MAX_SOLVED // tensors.shape[1], 1)))
+    moments, frames = map(torch.cat, zip(*solved, strict=True))
     uphill = gradients.sum(-1)[..., None, :] @ frames
     roundness = 27 * moments.prod(-1) / moments.sum(-1).clamp(min=1e-9) ** 3
     return frames * torch.where(uphill < 0, -1, 1), roundness

@@ -58,20 +58,40 @@ def compare_heads(a: LoadedScan, b: LoadedScan) -> tuple[Identity, np.ndarray]:
     """Registers the folds to each other, and correlates them."""
     first, second = a.derived(_head), b.derived(_head)
     folds = compare_folds(a, b, register=True)
-    contrasts = sorted({first.contrast.value, second.contrast.value}, reverse=True)
-    identity = Identity(
+    identity = _identity(a, b, folds)
+    # Only the search for a match may mirror a head. A reviewer is to see two people as they are.
+    if folds.correlation < HEAD.min_same and np.linalg.det(folds.transform) < 0:
+        return identity, second.transform @ np.linalg.inv(first.transform)
+    return identity, folds.transform
+
+
+def estimate_heads(a: LoadedScan, b: LoadedScan) -> tuple[Identity, np.ndarray] | None:
+    """The correlation of two contrasts' folds as the template places them, from the embeddings."""
+    first, second = a.derived(_head), b.derived(_head)
+    cosine = float(likeness(first.fine_embedding, second.fine_embedding))
+    if first.contrast == second.contrast or cosine >= GATES.copy_cosine:
+        return None
+    points = shipped_template(a.device, first.contrast).fold_points.flatten(0, 1)[::13]
+    to_a, to_b = _placings(a, b)
+    here, there = (
+        s.image.contains(apply_affine(points, s.image.tensor(to)))
+        for s, to in ((a, to_a), (b, to_b))
+    )
+    folds = Folds(cosine, float((here & there).float().mean()), to_b @ np.linalg.inv(to_a))
+    return _identity(a, b, folds), folds.transform
+
+
+def _identity(a: LoadedScan, b: LoadedScan, folds: Folds) -> Identity:
+    contrasts = {scan.derived(_head).contrast for scan in (a, b)}
+    return Identity(
         HeadMri.name,
         folds.correlation,
         folds.share,
         stretch_of(folds.transform),
         well_measured=_well_measured(a, b),
-        contrasts=tuple(contrasts) if len(contrasts) > 1 else (),
-        translated=Contrast.T1 not in (first.contrast, second.contrast),
+        contrasts=tuple(sorted(map(str, contrasts), reverse=True)) if len(contrasts) > 1 else (),
+        translated=Contrast.T1 not in contrasts,
     )
-    # Only the search for a match may mirror a head. A reviewer is to see two people as they are.
-    if folds.correlation < HEAD.min_same and np.linalg.det(folds.transform) < 0:
-        return identity, second.transform @ np.linalg.inv(first.transform)
-    return identity, folds.transform
 
 
 def compare_folds(a: LoadedScan, b: LoadedScan, *, register: bool = False) -> Folds:

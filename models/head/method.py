@@ -62,6 +62,11 @@ class HeadMri(IdentityMethod):
 
         return compare_heads(a, b)
 
+    def estimate(self, a: "LoadedScan", b: "LoadedScan") -> tuple[Identity, np.ndarray] | None:
+        from .comparison import estimate_heads
+
+        return estimate_heads(a, b)
+
     def affinities(self, embeddings: Sequence[bytes]) -> np.ndarray:
         vectors = np.array([np.frombuffer(embedding, "<f4") for embedding in embeddings])
         return likeness(vectors, vectors)

@@ -27,13 +27,24 @@ from .shared_noise import compare_noise, cosine, is_on_lattice
 
 @torch.inference_mode()
 def verify(
-    a: LoadedScan, b: LoadedScan, matchers: Collection[Matcher], earlier: Evidence | None = None
+    a: LoadedScan,
+    b: LoadedScan,
+    matchers: Collection[Matcher],
+    earlier: Evidence | None = None,
+    *,
+    linked: bool = False,
 ) -> Evidence:
     """Looks for a match. The evidence is empty if the two were dismissed before any registering.
 
     What `earlier` evidence says of their noise is kept if an original is no longer at hand.
+    If their visits are `linked` by another pair, an estimate will do where it is a match already.
     """
     methods = shared_methods(a, b)
+    if linked and not earlier and a.fingerprint.anatomy and b.fingerprint.anatomy:
+        for identity, transform in filter(None, (method.estimate(a, b) for method in methods)):
+            estimate = Evidence(identity=identity, transform=as_transform(transform), anatomy=True)
+            if match_of(estimate, SHIPPED):
+                return estimate
     screenings = [m.screen(a, b, proposed=Matcher.EMBEDDING in matchers) for m in methods]
     screening = screenings[0] if methods else Screening()
     if screening.strangers:

@@ -7,6 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import ComparisonRow, ScanRow
+from dejascan.models.decision import match_of
 from dejascan.models.evidence import Evidence
 from dejascan.models.types import Matcher
 
@@ -34,6 +35,12 @@ class Comparisons:
         self.stored: dict[ScanIds, Comparison] = {c.ids: c for c in stored}
         self._current = dict(self.stored)
         self.failures: dict[int, str] = {}  # by scan
+        self._linked: set[frozenset[tuple[int, str]]] = set()  # visits of two records
+
+    def are_linked(self, a: Scan, b: Scan) -> bool:
+        """Whether this batch has found a pair between their visits, and none between the two."""
+        known = self.between(a, b).evidence.registered
+        return frozenset((a.visit, b.visit)) in self._linked and not known
 
     def worth_verifying(self, a: Scan, b: Scan) -> bool:
         return (
@@ -80,3 +87,5 @@ class Comparisons:
         self._current[comparison.ids] = comparison
         if a.record_id != b.record_id and self.decider.verdict(comparison):
             self._components.link(a.id, a.record_id, b.id, b.record_id)
+            if match_of(comparison.evidence, self.decider.thresholds):
+                self._linked.add(frozenset((a.visit, b.visit)))

@@ -49,7 +49,7 @@ class Verifier:
     """For one batch. A match is registered once, though each of its scans proposes the other."""
 
     def __init__(self, workspace: Workspace, workers: Executor, known: Comparisons) -> None:
-        self._workspace, self._workers = workspace, workers
+        self._workspace, self._workers, self._known = workspace, workers, known
         self._matches: dict[Fingerprints, Evidence] = {}
         self._earlier: dict[Fingerprints, Evidence] = {}
         for stored in known.stored.values():
@@ -75,7 +75,8 @@ class Verifier:
     def _job(self, candidate: Candidate) -> partial[Evidence]:
         scans = (candidate.b, candidate.a) if candidate.swapped else (candidate.a, candidate.b)
         a, b = (scan.files(self._workspace) for scan in scans)
-        return partial(compare, a, b, candidate.matchers, self._earlier.get(candidate.key))
+        earlier, linked = self._earlier.get(candidate.key), self._known.are_linked(*scans)
+        return partial(compare, a, b, candidate.matchers, earlier, linked)
 
 
 def _oriented(candidate: Candidate, evidence: Evidence) -> Evidence:

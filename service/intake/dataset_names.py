@@ -11,10 +11,9 @@ from dejascan.adapters.db.state import get_state, set_state
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.formats.folders import stamp
 from dejascan.adapters.formats.names import stem_of
-from dejascan.models.features.channels import channels
-from dejascan.models.features.digests import digest
 from dejascan.models.types import Format
 
+from ..workers.scan_files import find_volume
 from .refile import MOVED_SHARE
 
 SAMPLED = 5
@@ -55,8 +54,6 @@ def _lies_at(path: Path, kind: Format, sha256: str | None, series_uid: str) -> b
 
     with suppress(UnreadableError, SkippedError, OSError):
         if kind is Format.FILE:
-            volumes = read_volume_file(path).volumes.values()
-            parts = (v for whole in volumes for v in (whole, *dict(channels(whole)).values()))
-            return any(digest(volume).values == sha256 for volume in parts)
+            return bool(find_volume(read_volume_file(path).volumes.values(), sha256 or ""))
         return any(read_header(file).series_uid == series_uid for file in path.iterdir())
     return False

@@ -9,7 +9,7 @@ from functools import partial
 
 from dejascan.adapters.errors import UnreadableError, UserError
 from dejascan.adapters.storage.fingerprints import FingerprintStore
-from dejascan.models.fingerprint import Fingerprint
+from dejascan.models.fingerprint import Fingerprint, Preview
 from dejascan.models.methods import Methods
 
 log = logging.getLogger(__name__)
@@ -52,14 +52,37 @@ def measure_previews(
     store: FingerprintStore, device: str, methods: Methods, keys: Sequence[str]
 ) -> list[Fingerprint]:
     """Measures and saves. Files go through threads, or a GPU would mostly wait for them."""
-    from dejascan.models.features.extract import measure
-
     with ThreadPoolExecutor(FILE_THREADS) as threads:
         previews = list(threads.map(store.preview, keys))
         earlier = list(threads.map(partial(_earlier, store), keys))
-        fingerprints = measure(previews, device, methods, earlier)
+        fingerprints = _measured(previews, device, methods, earlier)
         list(threads.map(store.save_fingerprint, keys, fingerprints))
     return fingerprints
+
+
+def _measured(
+    previews: list[Preview], device: str, methods: Methods, earlier: list[Fingerprint | None]
+) -> list[Fingerprint]:
+    """Halves a batch that is too large for the GPU, and leaves to the CPU what the GPU fails on."""
+    import torch
+
+    from dejascan.models.features.extract import measure
+
+    try:
+        return measure(previews, device, methods, earlier)
+    except RuntimeError as error:
+        if device == "cpu":
+            raise
+        halving = isinstance(error, torch.OutOfMemoryError) and len(previews) > 1
+        if not halving:
+            log.warning("The GPU failed (%s), so the CPU takes over", str(error).partition("\n")[0])
+    size = (len(previews) + 1) // 2 if halving else 1
+    parts = (slice(start, start + size) for start in range(0, len(previews), size))
+    return [
+        own
+        for part in parts
+        for own in _measured(previews[part], device if halving else "cpu", methods, earlier[part])
+    ]
 
 
 def _earlier(store: FingerprintStore, key: str) -> Fingerprint | None:

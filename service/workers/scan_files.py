@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from dejascan.adapters.errors import SkippedError, UnreadableError
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.features.channels import channels
-from dejascan.models.features.digests import digest
+from dejascan.models.features.digests import values_digest
 from dejascan.models.fingerprint import Preview
 from dejascan.models.volume import Volume
 
@@ -59,12 +59,14 @@ def load_original(scan: ScanFiles) -> Volume | None:
 
 
 def own_volume(scan: ScanFiles, volumes: Iterable[Volume]) -> Volume | None:
-    """Finds the scan's voxels among these volumes and their channels."""
-    for whole in volumes:
-        for _, volume in itertools.chain([("", whole)], channels(whole)):
-            if digest(volume).values == scan.sha256:
-                return replace(volume, modality=scan.modality).as_float()
-    return None
+    found = find_volume(volumes, scan.sha256)
+    return found and replace(found, modality=scan.modality).as_float()
+
+
+def find_volume(volumes: Iterable[Volume], sha256: str) -> Volume | None:
+    """Finds the voxels with this digest among the volumes and their channels."""
+    parts = (own for whole in volumes for _, own in itertools.chain([("", whole)], channels(whole)))
+    return next((volume for volume in parts if values_digest(volume) == sha256), None)
 
 
 def _load_preview(scan: ScanFiles) -> Preview:

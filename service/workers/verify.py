@@ -14,11 +14,12 @@ def compare(
     b: ScanFiles,
     matchers: Collection[Matcher],
     earlier: Evidence | None = None,
+    linked: bool = False,
     device: str = "cpu",
 ) -> Evidence:
     from dejascan.models.verify.cascade import verify
 
-    return verify(load_scan(a, device), load_scan(b, device), matchers, earlier)
+    return verify(load_scan(a, device), load_scan(b, device), matchers, earlier, linked=linked)
 
 
 def tell_apart(a: ScanFiles, b: ScanFiles, method: IdentityMethod, device: str = "cpu") -> Evidence:

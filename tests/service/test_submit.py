@@ -205,8 +205,8 @@ def test_over_http_beside_the_command_with_a_webhook_that_was_down(tmp_path, ser
 )
 def test_comparing_a_series_with_a_file(tmp_path, other, verdict):
     series = save_series(dicom_series(head(1), "A"), tmp_path / "series")
-    found = compare(series, save(other, tmp_path / "b.nii"), tmp_path / "both.png")
-    assert (found.verdict, (tmp_path / "both.png").read_bytes()[1:4]) == (verdict, b"PNG")
+    found = compare(series, save(other, tmp_path / "b.nii"), pictured=True)
+    assert (found.verdict, found.picture.png[1:4]) == (verdict, b"PNG")
 
 
 def test_comparing_with_what_is_no_scan(tmp_path):

@@ -107,6 +107,8 @@ def assert_holds(new, old, path=(), *, remeasured=False):
             assert_holds(*both, (*path, number), remeasured=remeasured)
     elif path[-1] in ("routes", "checks"):
         assert set(old.split()) <= set(new.split()), path
+    elif path[-1] == "reason":
+        assert new.replace("a volume", "NIfTI") == old.replace("a volume", "NIfTI"), path
     elif path[-1] == "score" and remeasured:
         assert float(new) == pytest.approx(float(old), abs=0.2), path
     elif path[-1] == "evidence":

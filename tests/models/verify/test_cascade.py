@@ -10,7 +10,7 @@ from benchmarks.common import scanner_sized_head
 from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.decision import Basis, match_of
 from dejascan.models.evidence import Change
-from dejascan.models.head.method import Head
+from dejascan.models.head.method import Head, HeadMri
 from dejascan.models.identity import Screening
 from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import Kind, Matcher
@@ -192,3 +192,16 @@ def test_body_mr_with_added_noise_is_a_copy(real_data, number, share):
     volume = read_volume(real_data / "body" / "ibsi_sts" / f"STS_{number}_MR_T1.nii.gz")
     noise = np.random.default_rng(0).normal(0, share * volume.voxels.std(), volume.voxels.shape)
     assert kind_of(loaded(volume), loaded(changed(volume, volume.voxels + noise))) is Kind.COPY
+
+
+def test_linked_visits_spare_the_registering_but_let_no_stranger_in(real_data, monkeypatch):
+    def scan(name):
+        return loaded(
+            read_volume(real_data / "head" / "ljubljana_ms_cross" / f"ljcross{name}.nii.gz")
+        )
+
+    t1, t2, stranger = map(scan, ("07_T1", "07_T2", "19_T2"))
+    assert not match_of(verify(t1, stranger, tuple(Matcher), linked=True), SHIPPED)
+    assert verify(t2, t2, tuple(Matcher), linked=True).noise
+    monkeypatch.setattr(HeadMri, "screen", None)
+    assert match_of(verify(t1, t2, tuple(Matcher), linked=True), SHIPPED).kind is Kind.SAME_PERSON

@@ -43,7 +43,7 @@ def test_the_command_finds_each_kind_and_keeps_the_workspace_private(tmp_path):
     [
         (["audit", "nowhere"], "", "nowhere does not exist"),
         (["audit", "empty"], "", "holds no DICOM or volume"),
-        (["audit", "c.toml"], "", "not a folder, a NIfTI file or a manifest"),
+        (["audit", "c.toml"], "", "not a folder, an archive, a volume file or a manifest"),
         (["audit", "."], "[check]\nevery_second = 1", "Perhaps every_seconds"),
         (["serve"], "[dicom]\nport = 99999", "dicom.port"),
         (["status"], "", "not a workspace"),

@@ -9,6 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dejascan.adapters.errors import UnreadableError, UserError
+from dejascan.adapters.storage.fingerprints import FingerprintStore
+from dejascan.models.features import extract
+from dejascan.models.imaging.preview import make_preview
+from dejascan.models.methods import METHODS
 from dejascan.service.fingerprint import measure
 from dejascan.service.workers import pool
 from dejascan.service.workers.jobs import Room, run_each
@@ -85,3 +89,27 @@ def test_auto_falls_back_from_a_gpu_that_torch_cannot_run(monkeypatch, caplog):
     assert (find_device("auto"), "no kernel image" in caplog.text) == ("cpu", True)
     with pytest.raises(UserError, match="cannot run on the GPU"):
         find_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("error", "calls"),
+    [(torch.OutOfMemoryError, [3, 2, 1, 1, 1]), (RuntimeError, [3, -1, -1, -1])],
+)
+def test_a_gpu_s_failure_costs_no_scan(tmp_path, monkeypatch, error, calls):
+    """A stand-in for a GPU that manages one scan at a time. Batches on the CPU count negative."""
+    store, seen, measure = FingerprintStore(tmp_path), [], extract.measure
+
+    def failing(previews, device, *rest):
+        seen.append(len(previews) * (1 if device == "cuda" else -1))
+        if seen[-1] > 1:
+            raise error("CUDA error")
+        return measure(previews, "cpu", *rest)
+
+    monkeypatch.setattr(extract, "measure", failing)
+    for key in "abc":
+        store.save_preview(key, make_preview(blob(ord(key))))
+    measured = measure_previews(store, "cuda", METHODS, list("abc"))
+    assert seen == calls
+    for key, own in zip("abc", measured, strict=True):
+        (alone,) = measure([store.preview(key)], "cpu")
+        assert (own.features.thumbnail == alone.features.thumbnail).all()
