@@ -52,7 +52,12 @@ class Schedule:
 
     def once(self, name: str, job: Callable[[], object]) -> None:
         """In the pipeline's thread, after the first turn of the jobs that were added before."""
-        self._scheduler.add_job(self._guarded, args=(name, job), executor="pipeline")
+
+        def run() -> None:
+            self._guarded(name, job)
+            self._failing.pop(name, None)  # it has no next time at which to recover
+
+        self._scheduler.add_job(run, executor="pipeline")
 
     def at(self, name: str, cron: str, job: Callable[[], object]) -> None:
         self._scheduler.add_job(self._guarded, OncePerTime(cron), (name, job))
@@ -75,5 +80,5 @@ class Schedule:
             self._failing.pop(name, None)
         except Exception as error:
             if not self._stop.is_set() and self._failing.get(name) != type(error).__name__:
-                log.exception("%s failed, and will be tried again", name.capitalize())
+                log.exception("%s failed", name.capitalize())
             self._failing[name] = type(error).__name__

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..formats.geometry import LPS_TO_RAS
+from ..formats.geometry import LPS_TO_RAS, directions
 from ..limits import check_shape
 from .frames import Frame
 
@@ -82,7 +82,9 @@ class Stack:
         shape = (*frames[0].pixels.shape[::-1], len(self.volumes[0]), len(self.volumes))
         check_shape(shape)
         voxels = np.empty(shape, _smallest_type(frames), order="F")
-        for plane, frame in zip(voxels.T.reshape(-1, *shape[1::-1]), frames, strict=True):
+        # In memory they already run as RAS+ does, which spares axial series a second copy.
+        voxels = voxels[tuple(slice(None, None, int(sign)) for sign in directions(self.affine))]
+        for plane, frame in zip(itertools.chain(*voxels.T), frames, strict=True):
             if frame.slope == 1 and voxels.dtype.kind != "f":
                 plane[:] = frame.pixels  # both steps may wrap around, but their result fits
                 plane += np.array(int(frame.intercept)).astype(voxels.dtype)

@@ -204,7 +204,7 @@ class _Open(threading.local):
 
 
 _OPEN = _Open()
-atexit.register(_OPEN.close)
+close_archives = atexit.register(_OPEN.close)  # those of the calling thread
 
 
 def list_members(path: Path) -> list[str]:

@@ -51,23 +51,40 @@ def canonical(
         stored = stored[..., 0]
     if sorted(stored.shape)[-3] == 1:
         raise SkippedError("not a volume: a single slice")
-    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
-        affine = np.eye(4)
+    affine = _usable(affine)
     turn = orientations.io_orientation(affine)
     turned = orientations.apply_orientation(stored, turn)
     spacing = nib.affines.voxel_sizes(affine)[np.argsort(turn[:, 0])]
-    small = (slope, inter) == (1, 0) and stored.dtype.kind in "iu" and stored.itemsize <= 2
-    voxels = np.empty(turned.shape, stored.dtype.newbyteorder("=") if small else np.float32, "F")
-    # A slab at a time, so that transposing and scaling stay in cache.
-    for start in range(0, turned.shape[1], 16):
-        slab = turned[:, start : start + 16]
-        if (slope, inter) != (1, 0):
-            slab = slab.astype(np.float64) * float(slope) + float(inter)
-        voxels[:, start : start + 16] = slab
+    voxels = _scaled(turned, slope, inter)
     even = _evened(stored, np.array(places))
     return Volume(
         voxels, spacing, "", None if even is None else canonical(even, affine, slope, inter).voxels
     )
+
+
+def directions(affine: np.ndarray) -> np.ndarray:
+    """For each axis, -1 if `canonical` reverses it, and else 1."""
+    return orientations.io_orientation(_usable(affine))[:, 1]
+
+
+def _usable(affine: np.ndarray) -> np.ndarray:
+    spans = np.isfinite(affine).all() and np.linalg.matrix_rank(affine[:3, :3]) == 3
+    return affine if spans else np.eye(4)
+
+
+def _scaled(turned: np.ndarray, slope: float, inter: float) -> np.ndarray:
+    unscaled, kind = (slope, inter) == (1, 0), turned.dtype
+    small = unscaled and kind.kind in "iu" and kind.itemsize <= 2
+    wanted = kind.newbyteorder("=") if small else np.dtype(np.float32)
+    if unscaled and kind == wanted and turned.flags.f_contiguous and turned.flags.writeable:
+        return turned
+    voxels = np.empty(turned.shape, wanted, "F")
+    # A slab at a time, so that transposing and scaling stay in cache.
+    for start in range(0, turned.shape[1], 16):
+        slab = turned[:, start : start + 16]
+        scaled = slab if unscaled else slab.astype(np.float64) * float(slope) + float(inter)
+        voxels[:, start : start + 16] = scaled
+    return voxels
 
 
 def _evened(stored: np.ndarray, places: np.ndarray) -> np.ndarray | None:

@@ -90,9 +90,11 @@ def write_nifti(path: Path, voxels: np.ndarray, affine: np.ndarray, sidecar: Sid
     image.header["vox_offset"], image.header["scl_slope"], image.header["scl_inter"] = 352, 1, 0
     with durable(path) as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as zipped:
         zipped.write(image.header.binaryblock + bytes(4))
-        flat = voxels.ravel(order="F")
-        for start in range(0, flat.size, 1 << 20):
-            zipped.write(flat[start : start + (1 << 20)].view(np.uint8).data)
+        for volume in voxels.T if voxels.ndim > 3 else [voxels.T]:
+            for start in range(0, len(volume), 8):
+                zipped.write(
+                    np.ascontiguousarray(volume[start : start + 8]).reshape(-1).view("u1").data
+                )
     with durable(sidecar_path(path)) as file:
         file.write(json.dumps(sidecar, default=vars).encode())
 

@@ -15,7 +15,7 @@ _CONTRASTS = r"(?:t1|t2|pd)w?|t1c|t1ce|t1gd|t1n|t2f|flair|mprage|dwi|adc|swi"
 _IMAGES = r"images?|imgs?|imaging|volumes?|vol|scans?|data"
 _MODALITIES = r"ct|ctres|cbct|pet|pt|suv|mri?|anat|orig|brain|pre|post"
 _LABELS = r"segs?|segm|segmentations?|labels?|labelmaps?|lbl|masks?|gt|rois?|annotations?"
-_LABELS += r"|instances|ground[-_ ]?truth|[adf]seg|consensus"
+_LABELS += r"|instances|ground[-_ ]?truth|[adf]seg|consensus|labelsT[rs]"
 _GAP = r"[-_. ]"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import UnreadableError, UserError
 from ..files import durable, short_digest, sync_folder
 from ..limits import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES
-from .archives import open_file
+from .archives import close_archives, open_file
 from .folders import absence, walk, with_header
 from .names import companions_of, is_archive, is_volume, split_suffix
 
@@ -26,9 +26,17 @@ def unpack(
     source: Path, name: str, folder: Path, avoid: Path, room: float = MAX_UPLOAD_BYTES
 ) -> list[Member]:
     """Writes the files for good, but for hidden ones and the folder `avoid`. `room` is in bytes."""
+    try:
+        return _copied(_files(source, name, avoid), name, folder, min(room, MAX_UPLOAD_BYTES))
+    finally:
+        close_archives()  # or an upload that is deleted would keep its room on the disk
+
+
+def _copied(
+    files: Iterator[tuple[str, Path]], name: str, folder: Path, room: float
+) -> list[Member]:
     members: dict[str, Member] = {}
-    room = min(room, MAX_UPLOAD_BYTES)
-    for own, path in _files(source, name, avoid):
+    for own, path in files:
         if len(members) == MAX_UPLOAD_FILES:
             raise UserError(f"{name} holds more than {MAX_UPLOAD_FILES:,} files.")
         stem, suffix = split_suffix(own)

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -67,7 +68,7 @@ class Sweep:
             self._intake = Intake(
                 here.settings, here.spool, here.forgotten, self.name, self._baseline
             )
-            self._departures = departures = Departures(db, self.name, self._sample)
+            self._departures = departures = Departures(db, self.name, self._sample_series)
             try:
                 self._sweep(db)
                 finished = True
@@ -111,6 +112,12 @@ class Sweep:
     def _sample(self, study: Row) -> Row | None:
         self._go_on()
         return None if self.dry_run else sample_study(self.workspace, self.name, self._pacs, study)
+
+    def _sample_series(self, series: Row) -> Row | None:
+        """A series that cannot be had goes where the rest of its study was seen to go."""
+        with suppress(PacsError):
+            return self._sample(series)
+        return None
 
     def _identify(self, rows: list[Row]) -> dict[Study, Row]:
         """A study whose change of identity cannot be confirmed is left as it is."""
