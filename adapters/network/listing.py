@@ -26,7 +26,8 @@ _RANGES = (
     ("StudyTime", "%H%M%S", timedelta(seconds=1)),
 )
 
-_EXTREMES = {"StudyDate": ("10010101", "99981231"), "StudyTime": ("000000", "235959")}
+# Some archives refuse any long range, so no wider ones are tried. De-identifiers shift up to 2200.
+_EXTREMES = {"StudyDate": ("18500101", "22491231"), "StudyTime": ("000000", "235959")}
 # Queries that match next to nothing, and so are refused only if their kind is.
 _NARROW = {
     "StudyDate": {"StudyDate": "19020303-19020303"},
@@ -45,6 +46,7 @@ class StudyListing:
         self._pacs = pacs
         self._found: dict[tuple[str, str], Row] = {}
         self._unsplittable, self._cap = False, SMALLEST_CAP
+        self._taken: dict[tuple, bool] = {}
         self.problems: list[str] = []
         dates = "-".join(f"{day:%Y%m%d}" if day else "" for day in (since, until))
         widest = {"StudyDate": dates if since or until else ""}
@@ -83,6 +85,11 @@ class StudyListing:
         self._cap = max(self._cap, len(rows) - 1)  # Orthanc may answer with one more than its cap
         return rows
 
+    def _takes(self, query: Row) -> bool:
+        if (key := tuple(query.items())) not in self._taken:
+            self._taken[key] = self._ask(query) is not None
+        return self._taken[key]
+
     def _is_full(self, rows: list[Row] | None) -> bool:
         return rows is None or (len(rows) >= self._cap and not isinstance(rows, Whole))
 
@@ -109,7 +116,7 @@ class StudyListing:
         found = False
         for part in parts:
             rows = self._ask(part)
-            if rows is None and self._ask(query | _NARROW[key]) is None:
+            if rows is None and not self._takes(query | _NARROW[key]):
                 return False  # it is this kind of query that is refused
             found |= rows != []
             self._split(part, rows, by_id=by_id)

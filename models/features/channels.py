@@ -7,6 +7,7 @@ import numpy as np
 
 from ..volume import Volume
 
+CHANNELS, EQUAL = 4, 1 - 1e-9  # of as few volumes as this, all that differ at all are taken
 FEW = 12  # more volumes than this that all differ are a diffusion or perfusion series, or a cohort
 MAX_TAKEN = 64
 # Correlations inside the body, after averaging the noise away. Time points reach the first, even
@@ -20,7 +21,7 @@ def channels(volume: Volume) -> Iterator[tuple[str, Volume]]:
     if volume.voxels.ndim == 3:
         return
     sketches = _sketches(volume.voxels)
-    taken = _distinct(sketches, SAME_VOLUME, FEW + 1)
+    taken = _distinct(sketches, SAME_VOLUME if len(sketches) > CHANNELS else EQUAL, FEW + 1)
     if len(taken) > FEW:
         taken = _distinct(sketches, SAME_SERIES, MAX_TAKEN)
     for number in (number for number in taken if number):

@@ -31,7 +31,8 @@ def _reject(
         lambda series, _: series.series_uid == series_uid, partial(register_received, workspace)
     )
     with workspace.db() as db:
-        own = select(SourceRow).filter_by(format=Format.RECEIVED, label=series_uid, origin=pacs)
+        own = select(SourceRow).filter_by(format=Format.RECEIVED, label=series_uid)
+        own = own.where(SourceRow.origin.in_((pacs, "")))  # a scanner may have sent it to both
         sources = db.scalars(own).all()
         # The same UIDs may have come again under the corrected ID.
         for source in [s for s in sources if s.patient_id == subject] or sources:

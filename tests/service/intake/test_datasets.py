@@ -11,7 +11,19 @@ from dejascan.adapters.errors import UserError
 from dejascan.models.features.channels import channels
 from dejascan.service.api import Archive
 from demo.series import dicom_series, save_series
-from support import BODY, blob, by_name, changed, dejascan, flagged, head, live_cases, save, table
+from support import (
+    BODY,
+    blob,
+    by_name,
+    changed,
+    dejascan,
+    flagged,
+    head,
+    live_cases,
+    rescan,
+    save,
+    table,
+)
 
 
 def labels(volume):
@@ -128,7 +140,7 @@ def test_each_channel_is_compared_and_a_copy_of_one_is_proved(tmp_path, audited)
     assert sorted(row["part"] for row in table(out, "scans")) == ["", "", "volume 3"]
 
 
-@pytest.mark.parametrize("count", [4, 60])
+@pytest.mark.parametrize("count", [5, 60])
 def test_a_time_series_is_one_volume(count):
     rng, first = np.random.default_rng(0), head(1).voxels[::2, ::2, ::2]
     moved = (ndimage.shift(first, rng.normal(0, 0.1, 3), order=1) for _ in range(count))
@@ -137,6 +149,11 @@ def test_a_time_series_is_one_volume(count):
         for frame in moved
     ]
     assert list(channels(changed(BODY, np.stack(frames, -1)))) == []
+
+
+def test_two_nearly_equal_channels_are_both_taken():
+    stacked = np.stack([BODY.voxels, BODY.voxels, rescan(BODY, 1).voxels], -1)
+    assert [name for name, _ in channels(changed(BODY, stacked))] == ["volume 3"]
 
 
 def test_real_contrasts_in_one_file_are_all_taken(real_data):
