@@ -13,6 +13,7 @@ NAMES = (
     "pages",
     "commands",
     "gpu",
+    "devices",
     "codes",
     "archive",
     "visits",

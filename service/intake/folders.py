@@ -74,7 +74,7 @@ class Discovery:
             datasets = len({record.dataset for record in records})
             lines.append(
                 f"By {rule}: {_count(len(records), 'subject')} in {_count(datasets, 'dataset')},"
-                f" with {_count(len(sources), 'image')}. {first.label} is subject"
+                f" from {len(sources):,} files or series. {first.label} is subject"
                 f" {first.record.subject} of {first.record.dataset}."
             )
         return lines

@@ -11,7 +11,8 @@ from dejascan.models.types import Answer
 from dejascan.service import pipeline
 from dejascan.service.api import Archive, Record, UserError, compare, read_splits
 from dejascan.service.cases import decisions
-from support import BODY, ROOT, blob, changed, dejascan, manifest, save, table
+from dejascan.service.reports.tables import write_reports
+from support import BODY, ROOT, blob, changed, decide, dejascan, manifest, save, table
 
 
 @pytest.fixture
@@ -148,3 +149,15 @@ def test_the_example_notebook():
     shown = [output.get("data", {}) for cell in cells for output in cell.get("outputs", ())]
     assert sum("image/png" in data for data in shown) == 1
     assert any("same_person" in data.get("text/html", "") for data in shown)
+
+
+def test_rows_are_those_of_the_reports(out, workspace):
+    decide(workspace, 1, Answer.YES)
+    write_reports(workspace)
+    archive = Archive(out)
+    listed = {"scans": archive.scans(), "pairs": archive.pairs(), "cases": archive.cases()}
+    for name, rows in (listed | {"groups": archive.group_rows()}).items():
+        shown = [
+            {key: "" if cell is None else str(cell) for key, cell in row.items()} for row in rows
+        ]
+        assert shown == table(out, name) != []

@@ -39,7 +39,7 @@ def test_tasks_inside_an_archive_beside_dicom(tmp_path, audited):
     save_series(dicom_series(blob(3), "P"), tmp_path / "raw" / "dicom")
     packed = tmp_path / shutil.make_archive(tmp_path / "raw", "gztar", tmp_path / "raw")
     said = dejascan("audit", packed, "--dry-run").stdout
-    assert "By nnU-Net or Decathlon: 4 subjects in 2 datasets, with 8 images" in said
+    assert "By nnU-Net or Decathlon: 4 subjects in 2 datasets, from 8 files" in said
     assert "By DICOM headers: 1 subject" in said and "4 would be skipped: a label map" in said
     out = audited(packed)
     assert flagged(out) == [("exact", "P", "c_1"), ("exact", "c_0", "c_1")]
