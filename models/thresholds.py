@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-VERIFIER_VERSION = 3
+VERIFIER_VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -124,6 +124,7 @@ class Gates:
     # CT.
     min_landmarks: int = 8
     min_landmark_likeness: float = 0.68
+    ct_near_the_bar: tuple[float, float] = (0.3, 0.45)  # scores that are measured both ways
 
 
 SHIPPED = Thresholds()

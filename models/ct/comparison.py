@@ -1,5 +1,7 @@
 """Compares two CTs block by block, by the detail that their common shape does not explain."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -33,6 +35,19 @@ def screen_cts(a: LoadedScan, b: LoadedScan, *, proposed: bool) -> Screening:
 
 
 def compare_cts(a: LoadedScan, b: LoadedScan) -> tuple[Identity, np.ndarray]:
+    """A score near the bar is also taken from the second scan's landmarks, and the two averaged.
+
+    In a small field of view, one scan's blocks may crowd on a bone that fits by chance.
+    """
+    identity, transform = _one_way(a, b)
+    if GATES.ct_near_the_bar[0] < identity.score < GATES.ct_near_the_bar[1]:
+        back, _ = _one_way(b, a)
+        if back.share:
+            identity = replace(identity, score=(identity.score + back.score) / 2)
+    return identity, transform
+
+
+def _one_way(a: LoadedScan, b: LoadedScan) -> tuple[Identity, np.ndarray]:
     """Places blocks around the first scan's landmarks in the second, coarsely and then finely."""
     found = _correspondence(a, b)
     well_measured = all(scan.fingerprint.signatures[Ct.name].well_measured for scan in (a, b))
