@@ -3,14 +3,13 @@ from functools import cache
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from benchmarks.alterations import window
 from dejascan.adapters.formats.volume_files import read_volume
+from dejascan.models.ct import comparison
 from dejascan.models.ct.comparison import compare_cts
 from dejascan.models.training.ct_rescans import simulate_rescan, windowed
 from dejascan.models.types import Kind
-from dejascan.models.volume import Volume
 from support import is_mixed, kind_of, loaded
 
 HEADS = ("openkbp/kbp_pt_39", "openkbp/kbp_pt_94")
@@ -81,9 +80,9 @@ def test_a_head_mri_at_8_bits_is_not_taken_for_a_ct(real_data, name):
     assert list(loaded(volume).fingerprint.signatures) == ["head"]
 
 
-def test_two_strangers_thighs_score_alike_in_either_order(ct):
-    """Their femurs nearly fit, which from one side alone once reached the bar."""
-    a, other = loaded(ct("ibsi_sts/STS_001")), ct("ibsi_sts/STS_012")
-    b = loaded(Volume(ndimage.zoom(other.voxels, 4 / 3, order=1), other.spacing * 0.75))
-    assert kind_of(a, b) is kind_of(b, a) is None
-    assert compare_cts(a, b)[0].score == pytest.approx(compare_cts(b, a)[0].score)
+def test_a_score_near_the_bar_is_the_mean_of_both_orders(ct, monkeypatch):
+    a, b = loaded(ct("ibsi_sts/STS_001")), loaded(ct("ibsi_sts/STS_012"))
+    one_way = [compare_cts(*scans)[0].score for scans in ((a, b), (b, a))]
+    assert abs(one_way[0] - one_way[1]) > 0.001 and kind_of(a, b) is None
+    monkeypatch.setattr(comparison, "GATES", replace(comparison.GATES, ct_near_the_bar=(0, 1)))
+    assert compare_cts(a, b)[0].score == pytest.approx(np.mean(one_way))
