@@ -35,6 +35,7 @@ class Fetch:
     shrunk: bool  # so the instances that do not come again are let go
     bytes: int = 0
     subjects: set[str] = field(default_factory=set)  # that its instances name
+    _unusable: int = 0
 
     def run(self, db: Session, subject: str) -> None:
         """Whatever arrives is handed to the pipeline, but it is an error if that is not all."""
@@ -46,7 +47,7 @@ class Fetch:
         uid, spool, sent = self.query["SeriesInstanceUID"], self.workspace.spool, 0
         with spool.claim(uid):
             try:
-                sent = self._retrieve()
+                sent = self._retrieve() - self._unusable
             finally:
                 spool.take(self._is_own, self._hand_over)
                 if not self._held:  # what came by another way is all that there is
@@ -94,7 +95,8 @@ class Fetch:
         try:
             self.intake.receive(instance, self._settings.ae_title or "")
         except (UnreadableError, SkippedError):
-            return  # the others are still worth having, and the count will tell
+            self._unusable += 1  # the others are still worth having
+            return
         self._pace(instance.seek(0, 2))
 
     def _pace(self, size: int) -> None:
@@ -121,7 +123,8 @@ class Fetch:
         arrived = _uids(files)
         # The files count too, as some series have one UID on all their slices.
         short = self.intake.expected - (len(files) if len(arrived) == 1 else len(arrived))
-        return max(len(self._images - arrived), short, 0)
+        # Where the PACS lists no instances, an unusable one may have been an image.
+        return max(len(self._images - arrived), short, 0 if self.listed else self._unusable)
 
 
 def _uids(files: Iterable[Path]) -> set[str]:

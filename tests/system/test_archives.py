@@ -124,6 +124,20 @@ def test_a_short_series_is_compared_but_fails_until_it_is_whole(archive, service
     assert scans(service) == [("A", "checked", "28x26x12")]
 
 
+@on(["dcm4chee"])
+def test_a_series_that_arrives_unusable_is_not_taken_for_fetched(archive, service, sweep):
+    def nameless(instances):
+        for instance in (sent := copy.deepcopy(instances)):
+            instance.SeriesInstanceUID = ""
+        return sent
+
+    archive.add(dicom_series(blob(1), "A"))
+    archive.sends = nameless
+    assert sweep().failed == 1
+    archive.sends = list
+    assert (sweep().problems, scans(service)) == ([], [("A", "checked", "28x26x12")])
+
+
 @on(MOCKS)
 def test_every_study_is_listed(archive, sweep):
     for n in range(230):
