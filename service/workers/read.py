@@ -104,12 +104,11 @@ def read_dicom_source(
 ) -> list[ReadScan]:
     scans: list[ReadScan] = []
     texts, stacks = _assembled(files, scans, include_derived=include_derived)
-    while stacks:
-        name = stacks[0][0].name
+    for stack, voxels in stacks:
         try:
-            scans += _converted(stacks, texts, store, nifti_folder)
+            scans += _converted(stack, voxels, texts, store, nifti_folder)
         except (SkippedError, UnreadableError) as error:
-            scans.append(_left_out(error, name))
+            scans.append(_left_out(error, stack.name))
     return list({scan.part: scan for scan in scans}.values())
 
 
@@ -156,23 +155,17 @@ def sidecar_of(stack: Stack, texts: Mapping[str, str]) -> Sidecar:
 
 
 def _converted(
-    stacks: list[tuple[Stack, np.ndarray]],
+    stack: Stack,
+    voxels: np.ndarray,
     texts: dict[str, str],
     store: FingerprintStore,
     folder: Path,
 ) -> list[ReadScan]:
-    """Takes the first stack off the list, so that nothing else holds on to its voxels."""
-    stack, voxels = stacks.pop(0)
     frames, uids = stack.frames, sidecar_of(stack, texts)
-    if min(voxels.shape[:3]) == 1:
-        raise SkippedError("not a volume: a single slice")
-    name = f"{stack.name} {uids.PhotometricInterpretation} {[frame.content for frame in frames]}"
-    scaling = str([(frame.slope, frame.intercept) for frame in frames])
-    path = folder / f"{hashlib.sha256((name + scaling).encode()).hexdigest()[:16]}.nii.gz"
-    write_nifti(path, voxels, stack.affine, uids)
     volume = as_volume(Stored(voxels, stack.affine), uids)
-    del voxels
     scan = _fingerprinted(volume, store)
+    name = hashlib.sha256(f"{stack.name}{scan.sha256}".encode()).hexdigest()[:16]
+    write_nifti(path := folder / f"{name}.nii.gz", voxels, stack.affine, uids)
     shown: dict = {attribute: texts[name] for attribute, name in _ATTRIBUTES.items()}
     contents = defaultdict(set)
     for piece, frame in zip(uids.Slices, frames, strict=True):
