@@ -5,6 +5,10 @@ class UserError(Exception):
     """A wrong path, setting or table. The command prints it as one line."""
 
 
+class SetupError(UserError):
+    """A setting that a worker's machine cannot meet. It ends the run, and no scan is blamed."""
+
+
 class UnreadableError(Exception):
     """A file that cannot become a scan. The run lists it and goes on."""
 

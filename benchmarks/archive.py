@@ -125,14 +125,14 @@ def measure(scratch: Path, count: int) -> None:
 
 
 def _watched(command: list) -> tuple[float, float]:
-    """Its seconds, and the most GB that it and its children held at one time."""
+    """Its seconds, and the most GB that it and its children held. A shared page counts once."""
     start, peak = time.perf_counter(), 0
     with psutil.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(psutil.NoSuchProcess):
                 family = (process, *process.children())
-                peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.2)
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            time.sleep(1)
     assert process.returncode == 0
     return time.perf_counter() - start, peak / 1e9
 

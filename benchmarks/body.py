@@ -23,7 +23,7 @@ from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.methods import METHODS
 from dejascan.models.volume import Volume
-from dejascan.service.workers.measure import load_methods, measure_previews
+from dejascan.service.workers.measure import load_methods, measure_read
 from dejascan.service.workers.read import read_dicom_source
 from demo.series import dicom_series, save_series
 
@@ -111,7 +111,7 @@ def fingerprinting(folder: Path, out: Path) -> tuple[float, int]:
     def work() -> None:
         store = FingerprintStore(out / str(next(numbers)))
         (scan,) = read_dicom_source(sorted(folder.iterdir()), store, out, include_derived=False)
-        measure_previews(store, "cpu", METHODS, [scan.fingerprint_key or ""])
+        measure_read(store, "cpu", METHODS, [[scan]])
 
     load_methods()
     work()

@@ -6,11 +6,11 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-from dejascan.adapters.search.codes import CodeIndex, code_centroids
-from dejascan.adapters.search.index import MAX_NEIGHBOURS
+from dejascan.adapters.search.codes import add_codes, empty_code_index, near_codes
 from dejascan.models.features.copy_code import MAX_DIFFERING_BITS
 from dejascan.service.check.index import SAMPLED_EVERY
 from dejascan.service.check.run import BATCH
+from dejascan.service.workers.search import MAX_NEIGHBOURS
 
 from .common import print_table, seconds
 from .generated_codes import generate_codes
@@ -34,10 +34,11 @@ def _measure(count: int) -> dict[str, object]:
     )
 
     def all_against_all() -> None:
-        index = CodeIndex(code_centroids(codes[::SAMPLED_EVERY], count))
-        index.add(codes, np.arange(count))
+        add_codes(index := empty_code_index(codes[::SAMPLED_EVERY], count), codes, range(count))
         for start in range(0, count, BATCH):
-            results = enumerate(index.search(codes[start : start + BATCH], MAX_NEIGHBOURS), start)
+            results = enumerate(
+                near_codes([index], codes[start : start + BATCH], MAX_NEIGHBOURS), start
+            )
             found.update((number, bits) for number, (_, bits) in results if number in found)
 
     ours, exact = seconds(all_against_all), []

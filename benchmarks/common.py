@@ -14,12 +14,14 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
-from scipy import ndimage
+import torch
 
+from dejascan.models.imaging.grid import Grid
 from dejascan.models.volume import Volume
 from demo.heads import synthetic_head
 
 DEJASCAN = (sys.executable, "-m", "dejascan.service")
+SHAPE = (256, 256, 176)
 
 
 def real_data() -> Path:
@@ -41,13 +43,15 @@ def read_rows(path: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(file))
 
 
-def scanner_sized_head(person: int) -> Volume:
+def scanner_sized_head(person: int, visit: int = 0, device: str = "cpu") -> Volume:
     """256×256×176 at about 1 mm, with noise of its own, so that it compresses like a real one."""
-    small = synthetic_head(person)
-    zoom = np.array([256, 256, 176]) / small.voxels.shape
-    voxels = ndimage.zoom(small.voxels, zoom, order=1)
-    voxels += np.random.default_rng(person).normal(0, 6, voxels.shape)
-    return Volume(np.asfortranarray(np.abs(voxels).round()), small.spacing / zoom)
+    small = synthetic_head(person, visit, device)
+    extent = small.spacing * small.voxels.shape
+    large = Grid(torch.tensor(small.voxels.T, device=device), extent[::-1]).filtered(0, SHAPE[::-1])
+    rng = torch.Generator(device).manual_seed(person * 100 + visit)
+    noise = torch.randn(large.values.shape, generator=rng, device=device)
+    voxels = large.values.add_(noise, alpha=6).abs_().round_().short()
+    return Volume(voxels.cpu().numpy().T, extent / SHAPE)
 
 
 def save(volume: Volume, path: Path) -> Path:

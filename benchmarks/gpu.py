@@ -17,10 +17,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from models.features.copy_code import copy_code
 from models.features.digests import digest
 from models.features.extract import measure
-from models.fingerprint import GPU_BATCH, Preview
+from models.fingerprint import Preview
 from models.head.template import shipped_template
 from models.imaging.preview import make_preview
 from models.volume import Volume
+
+GPU_BATCH = 8
 
 
 def main(_: object = None) -> None:

@@ -12,9 +12,9 @@ SHAPE = (92, 112, 88)
 VOXEL_MM = 2.0
 
 
-def synthetic_head(person: int, visit: int = 0) -> Volume:
+def synthetic_head(person: int, visit: int = 0, device: str = "cpu") -> Volume:
     """The template with a shape and folds of `person`'s own, as scanned at one `visit`."""
-    template, rng = shipped_template("cpu"), np.random.default_rng([0, person])
+    template, rng = shipped_template(device), np.random.default_rng([0, person])
     mean = template.head
     warp = torch.stack([1.5 * _field(mean, 16, rng) for _ in range(3)], -1)
     folds = torch.tanh(1.5 * _field(mean, 1.6, rng)) * template.brain.filtered(2.0).values
@@ -40,13 +40,13 @@ def synthetic_phantom(visit: int) -> Volume:
 
 def _scanned(subject: Grid, rng: np.random.Generator) -> Volume:
     """In a pose, with shading and with noise of the visit's own."""
-    scan = Grid(torch.empty(SHAPE), VOXEL_MM * np.array(SHAPE))
+    scan = Grid(subject.values.new_empty(SHAPE), VOXEL_MM * np.array(SHAPE))
     turn = Rotation.from_euler("xyz", rng.uniform(-6, 6, 3), degrees=True).as_matrix()
     points = scan.points() @ scan.tensor(turn) + scan.tensor(rng.uniform(-4, 4, 3))
     signal = subject.sample(points) * subject.contains(points)
     signal *= torch.exp(points @ scan.tensor(rng.normal(0, 0.0008, 3)))
     noise = rng.normal(0, 0.015, (2, *SHAPE))
-    voxels = np.round(800 * np.hypot(signal.numpy() + noise[0], noise[1]))
+    voxels = np.round(800 * np.hypot(signal.cpu().numpy() + noise[0], noise[1]))
     return Volume(np.asfortranarray(voxels, np.float32), scan.spacing)
 
 

@@ -13,7 +13,6 @@ PREVIEW_VERSION = 2
 FEATURES_VERSION = 3  # of the keypoints and the thumbnail
 
 DESCRIPTOR_SIZE = 64
-GPU_BATCH = 32  # previews that a GPU measures at once
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import numpy as np
 
@@ -12,8 +12,12 @@ from .fingerprint import Preview, Signature
 from .thresholds import GATES
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from .imaging.grid import Grid
     from .imaging.loaded_scan import LoadedScan
+
+Vectors = TypeVar("Vectors", np.ndarray, "Tensor")
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,6 @@ class IdentityMethod(ABC):
     def affinities(self, embeddings: Sequence[bytes]) -> np.ndarray:
         """(n, n): how alike each two stored embeddings are, from 0 or less to 1."""
 
-    def variants(self, embeddings: np.ndarray) -> list[np.ndarray]:
-        """The forms in which embeddings are searched for by cosine, such as mirrored."""
-        return [embeddings]
+    def cosines(self, a: Vectors, b: Vectors) -> Vectors:
+        """(n, m): the products by which rows of embeddings are searched."""
+        return a @ b.T

@@ -119,8 +119,8 @@ def evenly_sampled(values: np.ndarray, limit: int) -> np.ndarray:
     return flat[(fractions * flat.size).astype(np.int64)]
 
 
-def slabs(voxels: np.ndarray) -> Iterator[np.ndarray]:
-    """The transpose as contiguous float32, a few slices at a time."""
-    count = max(SLAB_VOXELS // (voxels.shape[0] * voxels.shape[1]), 1)
+def slabs(voxels: np.ndarray, size: int = SLAB_VOXELS) -> Iterator[np.ndarray]:
+    """The transpose, a few contiguous slices at a time."""
+    count = max(size // (voxels.shape[0] * voxels.shape[1]), 1)
     for start in range(0, voxels.shape[2], count):
-        yield np.ascontiguousarray(voxels.T[start : start + count], np.float32)
+        yield np.require(voxels.T[start : start + count], requirements=["C", "W"])

@@ -26,7 +26,7 @@ from dejascan.models.types import SEARCHES, Format, Kind, Status
 from .cases.sentences import ANATOMY, describe_match
 from .review.images import Picture, Shown, faceless_png
 from .workers import verify
-from .workers.measure import load_methods, measure_previews
+from .workers.measure import load_methods, measure_stored
 from .workers.members import sort_members
 from .workers.read import ReadScan, read_dicom_source, read_file_source
 from .workers.scan_files import ScanFiles
@@ -71,7 +71,7 @@ def compare(a: Path, b: Path, *, pictured: bool = False) -> Outcome:
         folders = Path(scratch, "a"), Path(scratch, "b")
         sides = list(threads.map(lambda *side: list(_scans(store, *side)), (a, b), folders))
         keys = {scan.files.key for side in sides for scan in side if scan.files}
-        list(threads.map(lambda key: measure_previews(store, "cpu", METHODS, [key]), keys))
+        list(threads.map(lambda key: measure_stored(store, "cpu", METHODS, [key]), keys))
         outcomes = itertools.starmap(_outcome, itertools.product(*sides))
         best = min(outcomes, key=lambda found: (_ORDER.index(found.verdict), -found.score))
         picture = Picture(faceless_png(best.shown, height=360)) if pictured and best.shown else None

@@ -19,7 +19,6 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.db.schema import ScanRow, SourceRow, UploadRow
 from dejascan.adapters.db.values import JobState, UploadState
 from dejascan.adapters.dicom.header import MIN_FAMILY
-from dejascan.adapters.search.index import use_threads
 from dejascan.models.types import Format
 
 from .admin.announce import announce, queue_verdict
@@ -27,7 +26,7 @@ from .admin.retention import tidy
 from .cases.gather import gather_cases
 from .check.index import LiveIndex
 from .check.run import check_scans
-from .fingerprint.measure import Measuring
+from .fingerprint.measure import measure_waiting
 from .fingerprint.read import WAITING_SOURCES, read_sources, remove_gone
 from .fingerprint.upgrade import upgrade_fingerprints
 from .intake.refile import follow_folders, follow_settings
@@ -70,7 +69,7 @@ class Pipeline:
         self._workspace, self._progress = workspace, progress
         self._stop = stop or threading.Event()
         self.compute = Compute(workspace.settings.compute)
-        self._index = LiveIndex(workspace.methods)
+        self._index = LiveIndex(workspace)
         self._planned_on: object = None
 
     def steps(self, *, in_turns: bool = False) -> list[Step]:
@@ -103,14 +102,8 @@ class Pipeline:
         ]
 
     def warm_up(self) -> None:
-        """Loads the index and the workers' libraries, so that the first upload need not wait."""
-        with self._workspace.step(), self._workspace.db() as db:
-            loading = [
-                self.compute.workers.submit(load_methods) for _ in range(self.compute.worker_count)
-            ]
-            if not db.scalar(select(ScanRow.id).where(PENDING).limit(1)):  # else checking will
-                self._index.updated(db, (), self._progress)
-            wait(loading)
+        """Loads the workers' libraries, so that the first upload need not wait."""
+        wait([self.compute.workers.submit(load_methods) for _ in range(self.compute.worker_count)])
 
     def receive(self) -> None:
         """Makes a source of each series that has gone quiet in the spool."""
@@ -132,12 +125,9 @@ class Pipeline:
             removed = remove_gone(db, SourceRow.format == Format.RECEIVED)
             uploaded = SourceRow.origin.in_([u.key for u in uploads_in(db, UploadState.WAITING)])
             sources = db.scalars(WAITING_SOURCES.where(uploaded)).all()  # first, and all at once
-            if sources := sources or db.scalars(WAITING_SOURCES.limit(limit)).all():
-                compute.look_for_device()
-            measuring = Measuring(workspace, db, compute, self._progress)
-            for preview in read_sources(workspace, db, sources, compute.workers, self._progress):
-                measuring.add(preview)
-            measuring.finish()
+            sources = sources or db.scalars(WAITING_SOURCES.limit(limit)).all()
+            read_sources(workspace, db, sources, compute, self._progress)
+            measure_waiting(workspace, db, compute, self._progress)
             db.commit()
             with uploads_lock(workspace):
                 screen_uploads(db)
@@ -159,9 +149,8 @@ class Pipeline:
         with workspace.step():
             with workspace.db() as db:  # first, as unlike versions are never compared
                 upgrade_fingerprints(workspace, db, compute.workers, self._progress)
-                Measuring(workspace, db, compute, self._progress).finish()
-            use_threads(compute.worker_count)
-            check_scans(workspace, self._index, compute.workers, self._progress)
+                measure_waiting(workspace, db, compute, self._progress)
+            check_scans(workspace, self._index, compute, self._progress)
             gather_cases(workspace)
 
     def gather(self) -> None:

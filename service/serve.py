@@ -47,7 +47,7 @@ def serve(workspace: Workspace) -> None:
         log.info("Receiving as %s on %s:%d", dicom.ae_title, dicom.bind, dicom.port)
         log.info("Review at %s", web.base)
         compute = pipeline.compute
-        log.info("Measuring on %s with %d workers", compute.device.name, compute.worker_count)
+        log.info("Measuring on %s with %d workers", compute.device(), compute.worker_count)
         while not stop.is_set():  # an audit may be the coordinator for a while yet
             with suppress(Timeout), workspace.coordinator.acquire(timeout=1):
                 _add_jobs(schedule, workspace, pipeline, listener, stop)

@@ -36,6 +36,7 @@ class Workspace:
         self.settings = load_settings(config or (own_config if own_config.is_file() else None))
         self.spool = Spool(self.folder / "spool")
         self.fingerprints = FingerprintStore(self.folder / "fingerprints")
+        self.index = self.folder / "index"
         # Whoever holds this runs the pipeline and owns the index.
         self.coordinator = FileLock(self.folder / "coordinator.lock", thread_local=False)
         marker, elsewhere = self.folder / "workspace.lock", self.settings.storage.database

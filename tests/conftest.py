@@ -128,9 +128,9 @@ def reads(monkeypatch):
     """The names of the NIfTI files that were read."""
     names = []
 
-    def counted(path, store):
+    def counted(path, *rest):
         names.append(path.name)
-        return read_file_source(path, store)
+        return read_file_source(path, *rest)
 
     monkeypatch.setattr(read, "read_file_source", counted)
     return names

@@ -33,6 +33,10 @@ class Cluster(Executor):
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return self._threads.submit(self._run, partial(fn, *args, **kwargs))
 
+    def threads(self) -> int:
+        """Counts the threads of the workers that have joined so far, as at least one."""
+        return max(sum(self._client.nthreads().values()), 1)
+
     def _run(self, job: Callable[[], Any]) -> Any:
         from distributed import KilledWorker
 

@@ -32,7 +32,7 @@ class Workers(Executor):
 
     def __init__(self, count: int, timeout: float) -> None:
         self._threads = ThreadPoolExecutor(count, "worker")
-        self._all = [_Worker(timeout) for _ in range(count)]
+        self._all = [_Worker(number, timeout) for number in reversed(range(count))]
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
         for worker in self._all:
             self._idle.put(worker)
@@ -55,8 +55,8 @@ class Workers(Executor):
 
 
 class _Worker:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout
+    def __init__(self, number: int, timeout: float) -> None:
+        self._number, self._timeout = number, timeout
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
         self._changing = threading.Lock()
@@ -93,7 +93,7 @@ class _Worker:
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                env=_KEEP_MEMORY | os.environ | _ONE_THREAD,
+                env=_KEEP_MEMORY | os.environ | _ONE_THREAD | {"LOCAL_RANK": str(self._number)},
             )
 
     def _kill(self) -> None:

@@ -206,25 +206,6 @@ class DescriptorsRow(Row):
     descriptors: Mapped[bytes]
 
 
-class CentroidsRow(Row):
-    """The one row with the centroids of the index's inverted lists."""
-
-    __tablename__ = "centroids"
-    scans: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)  # when it was made
-    codes: Mapped[bytes]
-    keypoints: Mapped[bytes]
-
-
-class AssignmentsRow(Row):
-    """The inverted list of each descriptor, so that a start need not search for them."""
-
-    __tablename__ = "assignments"
-    id: Mapped[int] = mapped_column(
-        ForeignKey("descriptors.id", ondelete="CASCADE"), primary_key=True
-    )
-    assignments: Mapped[bytes]
-
-
 class ScanRow(Row):
     __tablename__ = "scans"
     __table_args__ = (_NEVER_REUSE_IDS,)

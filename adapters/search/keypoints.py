@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 
 import faiss
 import numpy as np
-from faiss.contrib.ivf_tools import add_preassigned
 
 from dejascan.models.fingerprint import DESCRIPTOR_SIZE
 
@@ -16,77 +15,78 @@ SCANS_A_LIST = 2  # about 350 descriptors
 LISTS_SEARCHED = 6
 SAMPLED_A_LIST = 12
 EXHAUSTIVE_LISTS = 2000  # above this many, the nearest lists are found by a graph
+REGIONS = 512
+MAX_KEYPOINTS = 4096  # a descriptor's label holds its scan's ID and, below this, how many that has
 
 
-class KeypointIndex:
-    def __init__(self, centroids: bytes) -> None:
-        points = _rows([centroids])
-        self._quantizer = _quantizer(len(points))
-        self._quantizer.add(points)
-        as_bytes = faiss.ScalarQuantizer.QT_8bit_direct
-        self._index = faiss.IndexIVFScalarQuantizer(
-            self._quantizer, DESCRIPTOR_SIZE, len(points), as_bytes, faiss.METRIC_L2, False
-        )
-        self._index.is_trained, self._index.nprobe = True, LISTS_SEARCHED
-        self._counts = np.zeros(0, np.int32)  # of keypoints, by ID
-
-    def assign(self, descriptors: Sequence[bytes]) -> list[bytes]:
-        """Finds each descriptor's inverted list, which is most of the cost of adding it."""
-        nearest = self._quantizer.search(_rows(descriptors), 1)[1].astype("<i4")
-        return [lists.tobytes() for lists in _by_scan(nearest, descriptors)]
-
-    def add(self, descriptors: Sequence[bytes], lists: Sequence[bytes], ids: np.ndarray) -> None:
-        counts, places = _counts(descriptors), np.frombuffer(b"".join(lists), "<i4")
-        owners = ids.repeat(counts)  # needs a name here, as FAISS keeps only a pointer to it
-        add_preassigned(self._index, _rows(descriptors), places.astype(np.int64), owners)
-        self._counts = np.pad(self._counts, (0, max(ids.max(initial=0) + 1 - len(self._counts), 0)))
-        self._counts[ids] = counts
-
-    def search(
-        self, descriptors: Sequence[bytes], ignored: Sequence[Collection[int]]
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each scan, the IDs of those that it overlaps, and by how much."""
-        found = (
-            _by_scan(x, descriptors) for x in self._index.search(_rows(descriptors), NEIGHBOURS)
-        )
-        return [self._jaccards(*scan) for scan in zip(*found, ignored, strict=True)]
-
-    def _jaccards(
-        self, distances: np.ndarray, owners: np.ndarray, ignored: Collection[int]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The soft Jaccard overlap of 3D SIFT-Rank, whose distance is minus its logarithm."""
-        usable = (distances < FARTHEST_MATCH) & (owners >= 0) & ~np.isin(owners, list(ignored))
-        distances = np.where(usable, distances, FARTHEST_MATCH)
-        nearest = distances.min(1, keepdims=True).clip(NEAREST_FLOOR)
-        weights = np.exp(-distances / (2 * nearest))[usable]
-        # A keypoint votes once for a scan, with its nearest match there.
-        keypoints = len(distances)
-        votes, first = np.unique(
-            owners[usable] * keypoints + usable.nonzero()[0], return_index=True
-        )
-        ids, which = np.unique(votes // max(keypoints, 1), return_inverse=True)
-        shared = np.bincount(which, weights[first], len(ids))
-        jaccard = shared / (keypoints + self._counts[ids] - shared)
-        return ids[jaccard >= MIN_JACCARD], jaccard[jaccard >= MIN_JACCARD]
-
-
-def keypoint_centroids(sample: Sequence[bytes], total: int) -> bytes:
-    """Fits centroids by k-means on a sample, for an index of `total` scans."""
+def empty_keypoint_index(sample: Sequence[bytes], total: int) -> faiss.Index:
+    """An inverted file that suits `total` scans like those of the sample."""
     points = _rows(sample)
     lists = min(total // SCANS_A_LIST, len(points) // SAMPLED_A_LIST)
-    if lists <= LISTS_SEARCHED:
-        return bytes(DESCRIPTOR_SIZE)
-    means = faiss.Clustering(DESCRIPTOR_SIZE, lists)
-    means.niter, means.min_points_per_centroid, means.max_points_per_centroid = 3, 1, SAMPLED_A_LIST
-    means.train(points, quantizer := _quantizer(lists))
-    # `means.centroids` cannot be read once SimpleITK is imported, as both wrap C++ vectors by SWIG.
-    centroids = quantizer.reconstruct_n(0, lists).round().astype(np.uint8)
-    return np.unique(centroids, axis=0).tobytes()
-
-
-def _quantizer(lists: int) -> faiss.Index:
     many = lists > EXHAUSTIVE_LISTS
-    return faiss.IndexHNSWFlat(DESCRIPTOR_SIZE, 16) if many else faiss.IndexFlatL2(DESCRIPTOR_SIZE)
+    quantizer = (
+        faiss.IndexHNSWFlat(DESCRIPTOR_SIZE, 16) if many else faiss.IndexFlatL2(DESCRIPTOR_SIZE)
+    )
+    if lists <= LISTS_SEARCHED:
+        quantizer.add(_rows([bytes(DESCRIPTOR_SIZE)]))
+    else:
+        means = faiss.Clustering(DESCRIPTOR_SIZE, lists)
+        means.niter, means.min_points_per_centroid = 3, 1
+        means.max_points_per_centroid = SAMPLED_A_LIST
+        drawn = points[np.random.default_rng(0).permutation(len(points))[: SAMPLED_A_LIST * lists]]
+        means.train(drawn[_by_region(drawn)], quantizer)
+    as_bytes = faiss.ScalarQuantizer.QT_8bit_direct
+    index = faiss.IndexIVFScalarQuantizer(
+        quantizer, DESCRIPTOR_SIZE, quantizer.ntotal, as_bytes, faiss.METRIC_L2, False
+    )
+    index.is_trained, index.nprobe = True, LISTS_SEARCHED
+    return index
+
+
+def add_keypoints(index: faiss.Index, descriptors: Sequence[bytes], ids: Sequence[int]) -> None:
+    counts = _counts(descriptors)
+    labels = np.array(ids, np.int64) * MAX_KEYPOINTS + counts
+    order = _by_region(rows := _rows(descriptors))
+    index.add_with_ids(rows[order], labels.repeat(counts)[order])
+
+
+def overlaps(
+    indexes: Sequence[faiss.Index], descriptors: Sequence[bytes], ignored: Sequence[Collection[int]]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each scan, the IDs of those that it overlaps, and by how much."""
+    order = _by_region(rows := _rows(descriptors))
+    nearest = faiss.ResultHeap(len(rows), NEIGHBOURS)
+    for index in indexes:
+        nearest.add_result(*index.search(rows[order], NEIGHBOURS))
+    nearest.finalize()
+    back, ends = order.argsort(), _counts(descriptors).cumsum()
+    found = (np.split(each[back], ends)[:-1] for each in (nearest.D, nearest.I))
+    return [_jaccards(*scan) for scan in zip(*found, ignored, strict=True)]
+
+
+def _jaccards(
+    distances: np.ndarray, labels: np.ndarray, ignored: Collection[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The soft Jaccard overlap of 3D SIFT-Rank, whose distance is minus its logarithm."""
+    usable = (distances < FARTHEST_MATCH) & ~np.isin(labels // MAX_KEYPOINTS, list(ignored))
+    distances = np.where(usable, distances, FARTHEST_MATCH)
+    nearest = distances.min(1, keepdims=True).clip(NEAREST_FLOOR)
+    weights = np.exp(-distances / (2 * nearest))[usable]
+    # A keypoint votes once for a scan, with its nearest match there.
+    keypoints = len(distances)
+    votes, first = np.unique(labels[usable] * keypoints + usable.nonzero()[0], return_index=True)
+    voted, which = np.unique(votes // max(keypoints, 1), return_inverse=True)
+    ids, counts = np.divmod(voted, MAX_KEYPOINTS)
+    shared = np.bincount(which, weights[first], len(ids))
+    jaccard = shared / (keypoints + counts - shared)
+    return ids[jaccard >= MIN_JACCARD], jaccard[jaccard >= MIN_JACCARD]
+
+
+def _by_region(rows: np.ndarray) -> np.ndarray:
+    """An order that puts alike rows together. They then find their lists in the CPU's cache."""
+    if len(rows) <= REGIONS:
+        return np.arange(len(rows))
+    return faiss.knn(rows, rows[:: len(rows) // REGIONS], 1)[1][:, 0].argsort(kind="stable")
 
 
 def _rows(descriptors: Sequence[bytes]) -> np.ndarray:
@@ -96,7 +96,3 @@ def _rows(descriptors: Sequence[bytes]) -> np.ndarray:
 
 def _counts(descriptors: Sequence[bytes]) -> np.ndarray:
     return np.array([len(own) // DESCRIPTOR_SIZE for own in descriptors], int)
-
-
-def _by_scan(rows: np.ndarray, descriptors: Sequence[bytes]) -> list[np.ndarray]:
-    return np.split(rows, _counts(descriptors).cumsum())[:-1]

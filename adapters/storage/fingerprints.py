@@ -52,12 +52,6 @@ class FingerprintStore:
                 plane += before
         return replace(preview, units=Units(preview.units))
 
-    def has_preview(self, key: str) -> bool:
-        try:
-            return bool(self._load(key, "preview"))
-        except UnreadableError:
-            return False
-
     def save_fingerprint(self, key: str, fingerprint: Fingerprint) -> None:
         parts = {**vars(fingerprint), "features": asdict(fingerprint.features)}
         parts["signatures"] = {name: vars(own) for name, own in fingerprint.signatures.items()}

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..evidence import Identity
 from ..fingerprint import Fingerprint, Preview, Signature
-from ..identity import IdentityMethod, Screening
+from ..identity import IdentityMethod, Screening, Vectors
 from ..types import Contrast, Units
 
 if TYPE_CHECKING:
@@ -71,8 +71,8 @@ class HeadMri(IdentityMethod):
         vectors = np.array([np.frombuffer(embedding, "<f4") for embedding in embeddings])
         return likeness(vectors, vectors)
 
-    def variants(self, embeddings: np.ndarray) -> list[np.ndarray]:
-        return [embeddings, mirrored(embeddings)]
+    def cosines(self, a: Vectors, b: Vectors) -> Vectors:
+        return likeness(a, b)
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,7 @@ def mirrored(embedding: np.ndarray) -> np.ndarray:
     return embedding * np.repeat(np.array([1, -1], np.float32), embedding.shape[-1] // 2)
 
 
-def likeness(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def likeness(a: Vectors, b: Vectors) -> Vectors:
     """The cosines between embeddings, with the second ones mirrored where that fits better."""
-    return np.maximum(a @ b.T, a @ mirrored(b).T)
+    half = a.shape[-1] // 2
+    return a[..., :half] @ b[..., :half].T + abs(a[..., half:] @ b[..., half:].T)

@@ -13,7 +13,7 @@ FLAT = 0.02  # the spread of intensities below which there is only noise
 CURVE_STEPS = 4096
 
 
-def make_preview(volume: Volume) -> Preview:
+def make_preview(volume: Volume, device: str = "cpu") -> Preview:
     """Trims padding, shrinks the finest axes until the volume fits, and normalises it."""
     voxels = volume.first[unpadded(volume.first)]
     extent = volume.spacing * voxels.shape
@@ -21,8 +21,8 @@ def make_preview(volume: Volume) -> Preview:
     while np.prod(extent / step) > MAX_VOXELS:
         step = np.maximum(volume.spacing, step.min() * 1.02)
     # Volumes are stored with x fastest, so the transpose is contiguous.
-    parts = map(torch.from_numpy, slabs(voxels))
-    small = shrink(parts, np.array(voxels.shape[::-1]), extent[::-1], step[::-1]).numpy().T
+    parts = (torch.from_numpy(slab).to(device).float() for slab in slabs(voxels))
+    small = shrink(parts, np.array(voxels.shape[::-1]), extent[::-1], step[::-1]).cpu().numpy().T
     normalised, levels = normalise_intensity(small)
     return Preview(
         np.ascontiguousarray(normalised),

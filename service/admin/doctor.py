@@ -72,7 +72,7 @@ def _database(workspace: Workspace) -> str:
 
 def _device(workspace: Workspace) -> str:
     with closing(Compute(workspace.settings.compute)) as compute:
-        return f"{compute.device.name}, with {compute.worker_count} workers"
+        return f"{compute.device()}, with {compute.worker_count} workers"
 
 
 def _port(workspace: Workspace, section: PortSettings, port: int) -> str:

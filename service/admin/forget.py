@@ -9,7 +9,6 @@ from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import (
     CaseRecordRow,
-    CentroidsRow,
     DecisionRow,
     FolderRow,
     HoldingRow,
@@ -71,12 +70,11 @@ def forget(workspace: Workspace, record: Record) -> tuple[int, int]:
             )
         )
         db.execute(delete(FolderRow))  # only a cache, which holds PatientIDs
-        db.execute(delete(CentroidsRow))  # a centroid may be one of its keypoints or codes
         db.execute(delete(RecordRow).filter_by(id=row.id))
         _scrub_paths(workspace, db, record.subject)
         mark_stale(db)
         db.commit()
-        tidy(workspace)
+        tidy(workspace, thoroughly=True)
         shutil.rmtree(workspace.folder / "report", ignore_errors=True)
         if workspace.engine.dialect.name == "sqlite":
             db.execute(text("PRAGMA wal_checkpoint(TRUNCATE)"))

@@ -23,6 +23,7 @@ from dejascan.adapters.db.values import JobState, UploadState
 from dejascan.adapters.formats.names import stem_of
 from dejascan.models.types import Status
 
+from ..check.index import prune_index
 from ..intake.uploads import uploads_lock
 from ..store.cases import IS_UNDECIDED
 from ..store.sources import set_whole
@@ -33,11 +34,15 @@ ORPHAN_SECONDS = 3600  # a spool folder this new may be about to get its first i
 UNPACKING_SECONDS = 86_400
 
 
-def tidy(workspace: Workspace) -> None:
-    """For the holder of the step lock, as no worker may be writing. Every file needs a row."""
+def tidy(workspace: Workspace, *, thoroughly: bool = False) -> None:
+    """For the holder of the step lock, as no worker may be writing. Every file needs a row.
+
+    Unless it is done `thoroughly`, a large index may keep a few deleted fingerprints for a while.
+    """
     with workspace.db() as db:
         _tidy_nifti(workspace, db)
         _tidy_fingerprints(workspace, db)
+        prune_index(workspace, db, thoroughly=thoroughly)
         _tidy_spool(workspace, db)
         _tidy_uploads(workspace, db)
     for snapshot in workspace.folder.glob(f"tmp*/{DATABASE_NAME}"):  # of an interrupted backup

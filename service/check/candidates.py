@@ -1,18 +1,24 @@
 """Search, then verify: finds the altered copies and rescans of each scan in other records."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session, aliased
 
 from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import ScanRow
-from dejascan.adapters.search.index import Index, Neighbours
 from dejascan.models.types import Matcher
 
-from ..store.scans import COMPARABLE, Scan, load_scans
+from ..store.scans import COMPARABLE, PENDING, Scan, load_scans
+from ..workers.jobs import run_together
+from ..workers.pool import Compute
+from ..workers.search import Neighbours, search_index
+from ..workspace import Workspace
 from .comparisons import ALL_PAIRS_UP_TO, Comparisons
 from .index import entries
 from .verifier import Candidate, Result, Verifier, is_match
@@ -20,21 +26,33 @@ from .verifier import Candidate, Result, Verifier, is_match
 # A matcher's neighbours are verified best first, until this many have proved to be strangers.
 MAX_STRANGERS = {Matcher.EMBEDDING: 6, Matcher.KEYPOINTS: 4, Matcher.COPY_CODE: 3}
 BEST_OF_A_RECORD = 4  # scans of one other record that a scan is registered to
+MIN_SEARCHED = 32  # scans a job, as each job reads all embeddings
 
-Searched = list[tuple[Scan, dict[Matcher, Neighbours]]]
+Searched = list[tuple[Scan, dict[Matcher, Neighbours] | Exception]]
 Proposer = Generator[Candidate, Result | None, None]  # is sent each candidate's result
 
 
-def search(db: Session, index: Index, scans: Sequence[Scan]) -> Searched:
-    """Finds each measured scan's neighbours, leaving out those that only its own record has."""
+def search(
+    workspace: Workspace, db: Session, compute: Compute, segments: list[Path], scans: Sequence[Scan]
+) -> Searched:
+    """Finds each measured scan's neighbours, leaving out those that only its own record has.
+
+    Embeddings are not held against those of later batches, which will find these as surely.
+    """
     by_id = {e.id: e for e in entries(db, [s.fingerprint_id for s in scans if s.fingerprint_id])}
     searched = [
         (scan, by_id[scan.fingerprint_id]) for scan in scans if scan.fingerprint_id in by_id
     ]
     unshared = _unshared(db, {scan.record_id for scan, _ in searched})
-    ignored = [unshared[scan.record_id] | {entry.id} for scan, entry in searched]
-    found = index.search([entry for _, entry in searched], ignored)
-    return [(scan, neighbours) for (scan, _), neighbours in zip(searched, found, strict=True)]
+    done = select(func.max(ScanRow.fingerprint_id)).where(~PENDING)
+    last = max([db.scalar(done) or 0, *by_id])
+    work = partial(
+        search_index, segments, workspace.methods, workspace.settings.compute.device, last
+    )
+    queries = ((scan, (entry, unshared[scan.record_id] | {entry.id})) for scan, entry in searched)
+    together = max(math.ceil(len(searched) / compute.width), MIN_SEARCHED)
+    found = dict(run_together(compute.workers, work, queries, together))
+    return [(scan, found[scan]) for scan, _ in searched]
 
 
 def _unshared(db: Session, record_ids: set[int]) -> dict[int, set[int]]:
@@ -51,14 +69,18 @@ def _unshared(db: Session, record_ids: set[int]) -> dict[int, set[int]]:
 
 def find_similar(db: Session, searched: Searched, verifier: Verifier, found: Comparisons) -> None:
     """Verifies in rounds of one candidate from each scan, so that timing changes no result."""
+    found.failures |= {
+        s.id: f"searching the index: {e}" for s, e in searched if isinstance(e, Exception)
+    }
+    proposed = [(scan, own) for scan, own in searched if not isinstance(own, Exception)]
     holders = _Holders(db)
     holders.load(
         other
-        for _, neighbours in searched
+        for _, neighbours in proposed
         for matcher, best in neighbours.items()
-        for other, _ in best[: MAX_STRANGERS[matcher] + 1]
+        for other in best[: MAX_STRANGERS[matcher] + 1]
     )
-    results: dict[Proposer, Result | None] = {_propose(*s, holders, found): None for s in searched}
+    results: dict[Proposer, Result | None] = {_propose(*s, holders, found): None for s in proposed}
     while results:
         candidates = {}
         for proposer, result in results.items():
@@ -91,12 +113,12 @@ def _propose(
     scan: Scan, neighbours: dict[Matcher, Neighbours], holders: _Holders, found: Comparisons
 ) -> Proposer:
     """Proposes one neighbour after another, and notes the evidence that comes back."""
-    listed = {matcher: {other for other, _ in best} for matcher, best in neighbours.items()}
+    listed = {matcher: set(best) for matcher, best in neighbours.items()}
     matches: dict[int, bool] = {}
     matched: Counter[int] = Counter()
     for matcher, best in neighbours.items():
         strangers = 0
-        for other, _ in best:
+        for other in best:
             if strangers >= MAX_STRANGERS[matcher]:
                 break
             if other not in matches:

@@ -50,8 +50,9 @@ def find_mixed(
             able |= {member.scan.id for member in members if member.able}
             for a, b in _suspects(method, members, people):
                 suspects.setdefault(frozenset((a.id, b.id)), (a, b, method))
+    device = workspace.settings.compute.device
     jobs = (
-        ((a, b), partial(tell_apart, a.files(workspace), b.files(workspace), method))
+        ((a, b), partial(tell_apart, a.files(workspace), b.files(workspace), method, device))
         for a, b, method in suspects.values()
         if not _is_settled(found, a, b)
     )

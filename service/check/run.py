@@ -1,19 +1,20 @@
 """The checking step: every pending scan against all others, a batch at a time."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import PairRow, ScanRow, SourceRow
 from dejascan.adapters.db.state import get_state, set_state
+from dejascan.adapters.search.segment import use_threads
 from dejascan.models.types import Status
 
 from ..cases.components import Components
 from ..intake.refile import is_folder_moving
 from ..store.scans import COMPARABLE, PENDING, SCAN_STATES, Scan, ScanEvent, load_scans
 from ..store.sources import INCOMPLETE, SOURCE_STATES, SourceEvent
+from ..workers.pool import Compute
 from ..workers.progress import Progress
 from ..workspace import Workspace
 from .candidates import find_similar, search
@@ -31,7 +32,7 @@ BATCH = 1000  # an interrupted run repeats at most this many
 
 
 def check_scans(
-    workspace: Workspace, live: LiveIndex, workers: Executor, progress: Progress
+    workspace: Workspace, live: LiveIndex, compute: Compute, progress: Progress
 ) -> None:
     with workspace.db() as db:
         decider = Decider(workspace, db)
@@ -41,20 +42,22 @@ def check_scans(
         _follow_search(workspace, db, decider)
         if not workspace.settings.check.include_derived:
             _skip_reformats(db)
-        if not (pending := db.scalars(select(ScanRow.fingerprint_id).where(PENDING)).all()):
+        pending = db.scalars(select(ScanRow.fingerprint_id).where(PENDING)).all()
+        use_threads(compute.worker_count)
+        segments = live.updated(db, set(filter(None, pending)), progress)
+        if not pending:
             return
-        index = live.updated(db, set(filter(None, pending)), progress)
         components, done = Components(db), 0
         progress("Checking", done, len(pending))
         while scans := load_scans(db, PENDING, limit=BATCH):
             found = Comparisons(db, scans, components, decider)
-            verifier = Verifier(workspace, workers, found)
+            verifier = Verifier(workspace, compute.workers, found)
             find_identical(db, scans, found)
             verify_outdated(verifier, found)
-            find_similar(db, search(db, index, scans), verifier, found)
+            find_similar(db, search(workspace, db, compute, segments, scans), verifier, found)
             find_shared_uids(db, scans, verifier, found)
             find_in_other_visits(db, scans, verifier, found)
-            find_mixed(workspace, db, scans, workers, found)
+            find_mixed(workspace, db, scans, compute.workers, found)
             found.store(db)
             _conclude(db, scans, found)
             db.commit()

@@ -76,7 +76,8 @@ class Verifier:
         scans = (candidate.b, candidate.a) if candidate.swapped else (candidate.a, candidate.b)
         a, b = (scan.files(self._workspace) for scan in scans)
         earlier, linked = self._earlier.get(candidate.key), self._known.are_linked(*scans)
-        return partial(compare, a, b, candidate.matchers, earlier, linked)
+        device = self._workspace.settings.compute.device
+        return partial(compare, a, b, candidate.matchers, earlier, linked, device)
 
 
 def _oriented(candidate: Candidate, evidence: Evidence) -> Evidence:

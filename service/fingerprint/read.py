@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 
@@ -24,13 +23,16 @@ from dejascan.models.types import Format, ScanAttributes, Status
 
 from ..store.cases import mark_stale
 from ..store.comparisons import forget_evidence
-from ..store.fingerprints import fingerprint_row
+from ..store.fingerprints import fingerprint_row, store_measured
 from ..store.pairs import remove_pairs
 from ..store.records import carry_links
 from ..store.scans import SCAN_STATES, ScanEvent, on_two_occasions
 from ..store.sources import INCOMPLETE, SOURCE_STATES, SourceEvent
 from ..store.uploads import is_upload
+from ..workers.device import GPU_BATCH
 from ..workers.jobs import Room, run_each
+from ..workers.measure import measure_read
+from ..workers.pool import Compute
 from ..workers.progress import Progress
 from ..workers.read import ReadScan, not_read, read_dicom_source, read_file_source
 from ..workspace import Workspace
@@ -49,9 +51,9 @@ _NO_SCAN |= {"attributes": ScanAttributes(), "study_tags": {}, "slices": []}
 
 
 def read_sources(
-    workspace: Workspace, db: Session, ids: Sequence[int], workers: Executor, progress: Progress
-) -> Iterator[str]:
-    """Commits each source as it is read. Yields the keys of previews that wait to be measured."""
+    workspace: Workspace, db: Session, ids: Sequence[int], compute: Compute, progress: Progress
+) -> None:
+    """Has workers read and measure the sources, and commits each as it comes back."""
     readable = _list_unusable(db, ids)
     done = itertools.count(1 + len(ids) - len(readable))
 
@@ -71,14 +73,14 @@ def read_sources(
         return BYTES_A_BYTE * sum(size_of(workspace.folder / file) for file in source.files)
 
     room = None if workspace.settings.compute.scheduler else Room(spare_bytes(), memory)
-    for source, result in run_each(workers, jobs(), room=room):
+    device = workspace.settings.compute.device
+    measure = partial(measure_read, workspace.fingerprints, device, workspace.methods)
+    together = compute.share(len(readable), GPU_BATCH)
+    for source, result in run_each(compute.workers, jobs(), together, room, measure):
         scans = [not_read(result)] if isinstance(result, Exception) else result
-        rows = _store(workspace, db, source, scans)
+        _store(workspace, db, source, scans)
         db.commit()
         progress("Reading", next(done), len(ids))
-        yield from (
-            f.key for row in rows if (f := row.fingerprint) and f.job_state is JobState.WAITING
-        )
 
 
 def _list_unusable(db: Session, ids: Sequence[int]) -> list[int]:
@@ -112,18 +114,15 @@ def _list_unusable(db: Session, ids: Sequence[int]) -> list[int]:
 
 def _reader(workspace: Workspace, source: SourceRow) -> Callable[[], list[ReadScan]]:
     files = [workspace.folder / file for file in source.files]
+    store, device = workspace.fingerprints, workspace.settings.compute.device
     if source.format is Format.FILE:
-        return partial(read_file_source, files[0], workspace.fingerprints)
+        return partial(read_file_source, files[0], store, device)
     folder = workspace.folder / "nifti" / source.key[:2] / source.key
     derived = workspace.settings.check.include_derived
-    return partial(
-        read_dicom_source, files, workspace.fingerprints, folder, include_derived=derived
-    )
+    return partial(read_dicom_source, files, store, folder, device, include_derived=derived)
 
 
-def _store(
-    workspace: Workspace, db: Session, source: SourceRow, scans: list[ReadScan]
-) -> list[ScanRow]:
+def _store(workspace: Workspace, db: Session, source: SourceRow, scans: list[ReadScan]) -> None:
     if (expected := db.scalar(select(SourceRow.expected).filter_by(id=source.id))) and (
         lacking := max(expected - len(source.files), 0)
     ):
@@ -133,23 +132,20 @@ def _store(
     )
     unchanged = SourceRow.id == source.id, SourceRow.signature == source.signature
     if not SOURCE_STATES.fire(db, SourceEvent.READ, *unchanged, to=state):
-        return []  # it grew or went while it was being read
+        return  # it grew or went while it was being read
     old = {row.part: row for row in db.scalars(select(ScanRow).filter_by(source_id=source.id))}
     if not source.whole:
         old = _set_aside(db, old, scans)
     spare = [row for part, row in old.items() if part not in {scan.part for scan in scans}]
-    rows = []
     for scan in scans:
         # The lone slice that a series began with becomes its volume.
         row = (
             old.get(scan.part) or (spare.pop() if spare else None) or _predecessor(db, source, scan)
         )
-        rows.append(row or ScanRow())
-        _fill(workspace, db, rows[-1], source, scan)
+        _fill(workspace, db, row or ScanRow(), source, scan)
     for row in spare:
         _invalidate(db, row)
         db.delete(row)
-    return rows
 
 
 def _incomplete(scan: ReadScan, lacking: int) -> ReadScan:
@@ -198,6 +194,8 @@ def _fill(
 ) -> None:
     key = scan.fingerprint_key
     fingerprint = fingerprint_row(db, key, scan.code, workspace.versions) if key else None
+    if fingerprint and scan.fingerprint and fingerprint.job_state is JobState.WAITING:
+        store_measured(db, fingerprint.key, scan.fingerprint)
     slices = [(piece.SOPInstanceUID, piece.Frame) for piece in scan.uids.Slices]
     original = _original(db, row, source, scan, slices)
     was = (row.sha256, row.fingerprint_id, row.repeat_of)

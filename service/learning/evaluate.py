@@ -11,7 +11,7 @@ import numpy as np
 
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table
-from dejascan.adapters.search.index import Centroids, Entry, Index
+from dejascan.adapters.search.keypoints import add_keypoints, empty_keypoint_index, overlaps
 from dejascan.models.decision import Verdict, match_of
 from dejascan.models.thresholds import SHIPPED
 from dejascan.models.training import metrics
@@ -140,12 +140,11 @@ def _equal(records: list[Record]) -> np.ndarray:
 
 def _jaccards(heads: list[KnownHead]) -> np.ndarray:
     features = (head.scan.store.fingerprint(head.scan.key).features for head in heads)
-    entries = [Entry(n, bytes(512), {}, indexed_descriptors(f)) for n, f in enumerate(features)]
-    (index := Index(Centroids.of(entries, len(entries), ()), ())).add(entries)
+    descriptors, numbers = list(map(indexed_descriptors, features)), range(len(heads))
+    add_keypoints(index := empty_keypoint_index(descriptors, len(heads)), descriptors, numbers)
     scores = np.zeros((len(heads), len(heads)))
-    for entry in entries:
-        for other, score in index.search([entry], [{entry.id}])[0][Matcher.KEYPOINTS]:
-            scores[entry.id, other] = score
+    for n, (others, jaccards) in enumerate(overlaps([index], descriptors, [{n} for n in numbers])):
+        scores[n, others] = jaccards
     return (scores + scores.T) / 2
 
 

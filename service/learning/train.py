@@ -17,7 +17,7 @@ from dejascan.models.training.encoder import PRESETS, Aligned, fit_encoder
 from dejascan.models.training.metrics import Retrieval, retrieval
 from dejascan.models.types import Contrast
 
-from ..workers.measure import find_device
+from ..workers.device import find_device
 from ..workers.progress import Progress
 from ..workers.scan_files import ScanFiles
 from ..workspace import Workspace

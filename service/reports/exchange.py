@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import FingerprintRow, RecordRow, ScanRow
 from dejascan.adapters.errors import UserError
 from dejascan.adapters.formats.csv_files import read_table, write_table
-from dejascan.adapters.search.codes import CodeIndex, code_centroids
+from dejascan.adapters.search.codes import add_codes, empty_code_index, near_codes
 from dejascan.models.features.copy_code import CODE_BITS
 
 from ..store.scans import COMPARABLE, SCANS, Scan
@@ -59,10 +58,9 @@ def check_codes(workspace: Workspace, path: Path, out: Path) -> Counter[str]:
     with workspace.db() as db:
         own = _own(db, ())
     theirs = list(codes)
-    index = CodeIndex(code_centroids(theirs, len(theirs)))
-    index.add(theirs, np.arange(len(theirs)))
+    add_codes(index := empty_code_index(theirs, len(theirs)), theirs, range(len(theirs)))
     coded = [code for _, code in own if code]
-    nearest = dict(zip(coded, index.search(coded, 1), strict=True))
+    nearest = dict(zip(coded, near_codes([index], coded, 1), strict=True))
     matches = []
     for scan, code in own:
         mine = scan.id, scan.label, scan.dataset, scan.subject

@@ -11,6 +11,7 @@ from dejascan.adapters.db.values import JobState
 from dejascan.models.fingerprint import PREVIEW_VERSION, Features, Fingerprint
 from dejascan.models.methods import METHODS
 
+from .index import unlist_segments
 from .scans import SCAN_STATES, ScanEvent
 from .transitions import StateMachine
 
@@ -85,6 +86,7 @@ def measure_again(db: Session, which: ColumnElement[bool], **values: object) -> 
     SCAN_STATES.fire(db, ScanEvent.CHECK_AGAIN, ScanRow.fingerprint_id.in_(outdated))
     db.execute(delete(DescriptorsRow).where(DescriptorsRow.id.in_(outdated)))
     db.execute(delete(SignatureRow).where(SignatureRow.fingerprint_id.in_(outdated)))
+    unlist_segments(db)
     _STATES.fire(db, FingerprintEvent.OUTDATED, which, to=None, **values)
 
 

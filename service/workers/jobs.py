@@ -5,11 +5,12 @@ import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
 from dejascan.adapters.compute.processes import WorkerError
-from dejascan.adapters.errors import UnreadableError
+from dejascan.adapters.errors import SetupError, UnreadableError
 
 log = logging.getLogger(__name__)
 
@@ -64,14 +65,26 @@ def run_each(
     jobs: Iterable[tuple[Item, Callable[[], Any]]],
     together: int = 1,
     room: Room[Item] | None = None,
+    then: Callable[[list[Any]], list[Any]] = list,
 ) -> Iterator[tuple[Item, Any]]:
     """Runs tagged jobs, and yields each tag and result as the job finishes.
 
-    Quick jobs are best sent several `together`.
+    Quick jobs are best sent several `together`. The worker passes their results through `then`.
     """
-    running: Jobs[tuple[int, Callable[[], Any]]] = Jobs(workers, _call_each)
+    return run_together(workers, partial(_call_each, then), jobs, together, room)
+
+
+def run_together(
+    workers: Executor,
+    work: Callable[[list[Any]], Sequence[Any]],
+    arguments: Iterable[tuple[Item, Any]],
+    together: int,
+    room: Room[Item] | None = None,
+) -> Iterator[tuple[Item, Any]]:
+    """Gives `work` lists of tagged arguments, and yields each tag and result as they finish."""
+    running: Jobs[tuple[int, Any]] = Jobs(workers, partial(_unnumbered, work))
     tags: dict[int, Item] = {}
-    waiting = enumerate(jobs)
+    waiting = enumerate(arguments)
     needs: dict[int, int] = {}
 
     def finished(leaving: int) -> Iterator[tuple[Item, Any]]:
@@ -81,19 +94,23 @@ def run_each(
 
     while part := list(islice(waiting, together)):
         if room:
-            need = sum(room.needed_by(tag) for _, (tag, _) in part)
+            need = max(room.needed_by(tag) for _, (tag, _) in part)
             while needs and need > SMALL_BYTES and sum(needs.values()) + need > room.bytes:
                 yield from finished(running.under_way - 1)
             if need > SMALL_BYTES:
                 needs[part[0][0]] = need
         tags |= {number: tag for number, (tag, _) in part}
-        running.submit([(number, job) for number, (_, job) in part])
+        running.submit([(number, argument) for number, (_, argument) in part])
         yield from finished(AHEAD)
     yield from finished(0)
 
 
-def _call_each(jobs: Sequence[tuple[int, Callable[[], Any]]]) -> list[Any]:
-    return [job() for _, job in jobs]
+def _call_each(then: Callable, jobs: list[Callable[[], Any]]) -> list[Any]:
+    return then([job() for job in jobs])
+
+
+def _unnumbered(work: Callable, arguments: Sequence[tuple[int, Any]]) -> Sequence[Any]:
+    return work([argument for _, argument in arguments])
 
 
 def _outcome(job: Future) -> Any:
@@ -103,7 +120,7 @@ def _outcome(job: Future) -> Any:
         return error
     except MemoryError:
         return UnreadableError("too large for this machine's memory")
-    except (OSError, CancelledError):
+    except (OSError, CancelledError, SetupError):
         raise
     except Exception as error:
         log.exception("A job failed unexpectedly")

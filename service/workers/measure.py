@@ -1,38 +1,21 @@
-"""The job that measures previews. It imports torch as it runs, so the coordinator need not."""
+"""The jobs that measure previews. They import torch as they run, so the coordinator need not."""
 
 import importlib
 import logging
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
-from dejascan.adapters.errors import UnreadableError, UserError
+from dejascan.adapters.errors import UnreadableError
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.fingerprint import Fingerprint, Preview
 from dejascan.models.methods import Methods
 
+from .device import GPU_BATCH, on_device
+from .read import ReadScan
+
 log = logging.getLogger(__name__)
-
-FILE_THREADS = 8
-
-
-def find_device(wanted: str) -> str:
-    """Resolves `auto`, `cpu` or `cuda` to the device that torch will use."""
-    import torch
-
-    problem = "torch finds no GPU"
-    if wanted != "cpu" and torch.cuda.is_available():
-        try:
-            (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
-            return "cuda"
-        except RuntimeError as error:
-            problem = f"this build of torch cannot run on the GPU ({str(error).splitlines()[0]})"
-            if wanted == "auto":
-                log.warning("Measuring on the CPU, as %s", problem)
-    if wanted == "cuda":
-        raise UserError(f'compute.device is "cuda", but {problem}. Use "auto" or "cpu".')
-    return "cpu"
 
 
 def load_methods() -> None:
@@ -48,41 +31,64 @@ def load_methods() -> None:
         importlib.import_module(f"dejascan.models.{module}")
 
 
-def measure_previews(
+def measure_read(
+    store: FingerprintStore, device: str, methods: Methods, sources: list[list[ReadScan]]
+) -> list[list[ReadScan]]:
+    """Gives the scans that this worker has just read their fingerprints in place of previews.
+
+    If measuring fails they get none. They keep their digests, and are then measured one by one.
+    """
+    previews = {s.fingerprint_key or "": s.preview for own in sources for s in own if s.preview}
+    found: dict[str, Fingerprint] = {}
+    try:
+        found = _measure(store, device, methods, previews)
+    except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+        log.warning("A batch could not be measured (%s)", type(error).__name__)
+    return [
+        [replace(s, preview=None, fingerprint=found.get(s.fingerprint_key or "")) for s in own]
+        for own in sources
+    ]
+
+
+def measure_stored(
     store: FingerprintStore, device: str, methods: Methods, keys: Sequence[str]
 ) -> list[Fingerprint]:
-    """Measures and saves. Files go through threads, or a GPU would mostly wait for them."""
-    with ThreadPoolExecutor(FILE_THREADS) as threads:
-        previews = list(threads.map(store.preview, keys))
-        earlier = list(threads.map(partial(_earlier, store), keys))
-        fingerprints = _measured(previews, device, methods, earlier)
-        list(threads.map(store.save_fingerprint, keys, fingerprints))
-    return fingerprints
+    """Measures previews that were saved earlier."""
+    found = _measure(store, device, methods, {key: store.preview(key) for key in keys})
+    return [found[key] for key in keys]
 
 
-def _measured(
-    previews: list[Preview], device: str, methods: Methods, earlier: list[Fingerprint | None]
+def _measure(
+    store: FingerprintStore, device: str, methods: Methods, previews: Mapping[str, Preview]
+) -> dict[str, Fingerprint]:
+    if not previews:
+        return {}
+    earlier = [_earlier(store, key) for key in previews]
+    work = partial(_in_batches, list(previews.values()), methods, earlier)
+    found = dict(zip(previews, on_device(device, work), strict=True))
+    for key, fingerprint in found.items():
+        store.save_fingerprint(key, fingerprint)
+    return found
+
+
+def _in_batches(
+    previews: list[Preview], methods: Methods, earlier: list[Fingerprint | None], device: str
 ) -> list[Fingerprint]:
-    """Halves a batch that is too large for the GPU, and leaves to the CPU what the GPU fails on."""
+    """Halves the batches until they fit a GPU's memory. A CPU is quickest with one at a time."""
     import torch
 
     from dejascan.models.features.extract import measure
 
-    try:
-        return measure(previews, device, methods, earlier)
-    except RuntimeError as error:
-        if device == "cpu":
-            raise
-        halving = isinstance(error, torch.OutOfMemoryError) and len(previews) > 1
-        if not halving:
-            log.warning("The GPU failed (%s), so the CPU takes over", str(error).partition("\n")[0])
-    size = (len(previews) + 1) // 2 if halving else 1
-    parts = (slice(start, start + size) for start in range(0, len(previews), size))
-    return [
-        own
-        for part in parts
-        for own in _measured(previews[part], device if halving else "cpu", methods, earlier[part])
-    ]
+    found: list[Fingerprint] = []
+    size = 1 if device == "cpu" else min(GPU_BATCH, len(previews))
+    while len(found) < len(previews):
+        part = slice(len(found), len(found) + size)
+        try:
+            found += measure(previews[part], device, methods, earlier[part])
+        except torch.OutOfMemoryError:
+            if not (size := size // 2):
+                raise
+    return found
 
 
 def _earlier(store: FingerprintStore, key: str) -> Fingerprint | None:

@@ -1,22 +1,15 @@
-"""Where jobs run: on worker processes or a Dask cluster, and on a GPU if there is one."""
+"""Where jobs run: on worker processes, or on a Dask cluster."""
 
-from concurrent.futures import Executor, Future
-from dataclasses import dataclass
+from concurrent.futures import Executor
 
 from dejascan.adapters.compute import resources
 from dejascan.adapters.compute.dask_pool import Cluster
 from dejascan.adapters.compute.processes import Workers
-from dejascan.models.fingerprint import GPU_BATCH
 
 from ..config.settings import ComputeSettings
-from .measure import find_device
+from .device import find_device
 
-
-@dataclass(frozen=True)
-class Device:
-    name: str
-    workers: Executor
-    batch: int  # previews a job
+JOBS_A_WORKER = 8
 
 
 class Compute:
@@ -30,22 +23,19 @@ class Compute:
             if settings.scheduler
             else Workers(self.worker_count, settings.timeout_seconds)
         )
-        self._gpu_owner = Workers(1, settings.timeout_seconds)
-        self._found: Future[str] | None = None
-
-    def look_for_device(self) -> Future[str]:
-        """Asks a worker, as only those load torch. Best done before their queue fills."""
-        if not self._found or (self._found.done() and self._found.exception()):
-            self._found = self.workers.submit(find_device, self._settings.device)
-        return self._found
 
     @property
-    def device(self) -> Device:
-        if self.look_for_device().result() == "cpu":
-            return Device("cpu", self.workers, 1)
-        owner = self.workers if self._settings.scheduler else self._gpu_owner
-        return Device("cuda", owner, GPU_BATCH)
+    def width(self) -> int:
+        """How many jobs can run at once."""
+        return self.workers.threads() if isinstance(self.workers, Cluster) else self.worker_count
+
+    def share(self, count: int, most: int) -> int:
+        """How many of `count` items to put in a job, so that the workers finish together."""
+        return min(1 + count // (JOBS_A_WORKER * self.width), most)
+
+    def device(self) -> str:
+        """Asks a worker, as only those load torch."""
+        return self.workers.submit(find_device, self._settings.device).result()
 
     def close(self) -> None:
         self.workers.shutdown()
-        self._gpu_owner.shutdown()

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,11 @@ from dejascan.models.features.channels import channels
 from dejascan.models.features.copy_code import copy_code
 from dejascan.models.features.digests import digest
 from dejascan.models.features.label_maps import is_label_map
+from dejascan.models.fingerprint import Fingerprint, Preview
 from dejascan.models.types import ScanAttributes, Status
 from dejascan.models.volume import Volume
+
+from .device import on_device
 
 MIN_SIDE = 3  # a thinner scan gets the exact check only
 _UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPClassUID", "Modality")
@@ -54,6 +58,8 @@ class ReadScan:
     nifti: Path | None = None
     derived: bool = False
     irregular: bool = False
+    preview: Preview | None = None  # until the worker has measured it
+    fingerprint: Fingerprint | None = None
 
 
 def not_read(error: Exception, part: str = "") -> ReadScan:
@@ -61,7 +67,7 @@ def not_read(error: Exception, part: str = "") -> ReadScan:
     return ReadScan(part, status, str(error))
 
 
-def read_file_source(path: Path, store: FingerprintStore) -> list[ReadScan]:
+def read_file_source(path: Path, store: FingerprintStore, device: str = "cpu") -> list[ReadScan]:
     try:
         volumes, uids, note = read_volume_file(path)
     except (SkippedError, UnreadableError) as error:
@@ -74,17 +80,19 @@ def read_file_source(path: Path, store: FingerprintStore) -> list[ReadScan]:
         if (says_label(str(path)) or says_label(name)) and is_label_map(volume):
             scans.append(ReadScan(name, Status.SKIPPED, LABEL_MAP))
             continue
-        scan = _fingerprinted(volume, store)
+        scan = _fingerprinted(volume, store, device)
         shown = replace(scan.attributes, modality=uids.Modality, sop_class=uids.SOPClassUID)
         scan = replace(scan, part=name, reason=scan.reason or note, uids=uids, attributes=shown)
-        scans += [replace(scan, instances=instances), *_channels(scan, volume, store)]
+        scans += [replace(scan, instances=instances), *_channels(scan, volume, store, device)]
     return scans
 
 
-def _channels(whole: ReadScan, volume: Volume, store: FingerprintStore) -> Iterator[ReadScan]:
+def _channels(
+    whole: ReadScan, volume: Volume, store: FingerprintStore, device: str
+) -> Iterator[ReadScan]:
     """The further scans in a 4D one. The UIDs of its instances are evidence on the whole alone."""
     for name, channel in channels(volume):
-        own = _fingerprinted(channel, store)
+        own = _fingerprinted(channel, store, device)
         if own.ranks:
             yield replace(
                 whole,
@@ -94,19 +102,25 @@ def _channels(whole: ReadScan, volume: Volume, store: FingerprintStore) -> Itera
                 ranks=own.ranks,
                 fingerprint_key=own.fingerprint_key,
                 code=own.code,
+                preview=own.preview,
                 instances={},
                 attributes=replace(whole.attributes, shape=own.attributes.shape),
             )
 
 
 def read_dicom_source(
-    files: Sequence[Path], store: FingerprintStore, nifti_folder: Path, *, include_derived: bool
+    files: Sequence[Path],
+    store: FingerprintStore,
+    nifti_folder: Path,
+    device: str = "cpu",
+    *,
+    include_derived: bool,
 ) -> list[ReadScan]:
     scans: list[ReadScan] = []
     texts, stacks = _assembled(files, scans, include_derived=include_derived)
     for stack, voxels in stacks:
         try:
-            scans += _converted(stack, voxels, texts, store, nifti_folder)
+            scans += _converted(stack, voxels, texts, store, nifti_folder, device)
         except (SkippedError, UnreadableError) as error:
             scans.append(_left_out(error, stack.name))
     return list({scan.part: scan for scan in scans}.values())
@@ -160,10 +174,11 @@ def _converted(
     texts: dict[str, str],
     store: FingerprintStore,
     folder: Path,
+    device: str,
 ) -> list[ReadScan]:
     frames, uids = stack.frames, sidecar_of(stack, texts)
     volume = as_volume(Stored(voxels, stack.affine), uids)
-    scan = _fingerprinted(volume, store)
+    scan = _fingerprinted(volume, store, device)
     name = hashlib.sha256(f"{stack.name}{scan.sha256}".encode()).hexdigest()[:16]
     write_nifti(path := folder / f"{name}.nii.gz", voxels, stack.affine, uids)
     shown: dict = {attribute: texts[name] for attribute, name in _ATTRIBUTES.items()}
@@ -182,10 +197,10 @@ def _converted(
         derived=frames[0].reformat or frames[0].localizer,
         irregular=bool(stack.flaws),
     )
-    return [whole, *_channels(whole, volume, store)]
+    return [whole, *_channels(whole, volume, store, device)]
 
 
-def _fingerprinted(volume: Volume, store: FingerprintStore) -> ReadScan:
+def _fingerprinted(volume: Volume, store: FingerprintStore, device: str) -> ReadScan:
     from dejascan.models.imaging.preview import make_preview  # torch is for workers only
 
     digests = digest(volume)
@@ -204,9 +219,12 @@ def _fingerprinted(volume: Volume, store: FingerprintStore) -> ReadScan:
         else volume.display
     )
     key = hashlib.sha256(f"{digests.values} {spacing}{evened}{shown}".encode()).hexdigest()[:32]
-    if not store.has_preview(key):
-        store.save_preview(key, make_preview(volume))
-    return replace(scan, ranks=digests.ranks, fingerprint_key=key, code=copy_code(volume))
+    try:
+        preview = store.preview(key)
+    except UnreadableError:
+        store.save_preview(key, preview := on_device(device, partial(make_preview, volume)))
+    code = copy_code(volume)
+    return replace(scan, ranks=digests.ranks, fingerprint_key=key, code=code, preview=preview)
 
 
 def _uid_digest(piece: Slice) -> int:

@@ -6,6 +6,7 @@ from dejascan.models.evidence import Evidence
 from dejascan.models.identity import IdentityMethod
 from dejascan.models.types import Matcher
 
+from .device import on_device
 from .scan_files import ScanFiles, load_scan
 
 
@@ -19,13 +20,18 @@ def compare(
 ) -> Evidence:
     from dejascan.models.verify.cascade import verify
 
-    return verify(load_scan(a, device), load_scan(b, device), matchers, earlier, linked=linked)
+    return on_device(
+        device,
+        lambda on: verify(load_scan(a, on), load_scan(b, on), matchers, earlier, linked=linked),
+    )
 
 
 def tell_apart(a: ScanFiles, b: ScanFiles, method: IdentityMethod, device: str = "cpu") -> Evidence:
     from dejascan.models.verify import different_people
 
-    return different_people.tell_apart(load_scan(a, device), load_scan(b, device), method)
+    return on_device(
+        device, lambda on: different_people.tell_apart(load_scan(a, on), load_scan(b, on), method)
+    )
 
 
 def prefer(a: ScanFiles, b: ScanFiles, evidence: Evidence) -> int:

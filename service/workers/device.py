@@ -1,0 +1,57 @@
+"""Which device a worker computes on. Torch is imported on use, so the coordinator need not."""
+
+import logging
+import os
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+from dejascan.adapters.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+GPU_BATCH = 8  # scans that a worker measures at once
+GPU_BYTES = 3 << 30  # of a card's memory for each worker, which holds such a batch
+
+
+@cache
+def find_device(wanted: str) -> str:
+    """Resolves `auto`, `cpu` or `cuda` to the device that this process uses.
+
+    Workers share the machine's cards in turn. Those for which no memory is left use the CPU.
+    """
+    import torch
+
+    problem = "torch finds no GPU"
+    if wanted != "cpu" and torch.cuda.is_available():
+        try:
+            place, card = divmod(int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count())
+            room = torch.cuda.get_device_properties(card).total_memory // GPU_BYTES
+            if place >= max(room, 1):
+                return "cpu"
+            torch.cuda.set_device(card)
+            (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
+            return "cuda"
+        except RuntimeError as error:
+            problem = f"torch cannot run on the GPU ({_first_line(error)})"
+            if wanted == "auto":
+                log.warning("The CPU does the work, as %s", problem)
+    if wanted == "cuda":
+        raise SetupError(f'compute.device is "cuda", but {problem}. Use "auto" or "cpu".')
+    return "cpu"
+
+
+def on_device(wanted: str, work: Callable[[str], T]) -> T:
+    """Gives `work` this process's device. What fails on a GPU is done again on the CPU."""
+    if (device := find_device(wanted)) != "cpu":
+        try:
+            return work(device)
+        except RuntimeError as error:
+            log.warning("The GPU failed (%s), so the CPU takes over", _first_line(error))
+    return work("cpu")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
