@@ -4,7 +4,9 @@ import os
 import statistics
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from demo.series import dicom_series, encoded, save_series
@@ -28,7 +30,9 @@ def main(scratch: Path) -> None:
             stack.callback(server.stop)
         time.sleep(5)  # the service's first worker is still loading
         for number in range(ROUNDS):
-            folder = save_series(dicom_series(head, "P"), scratch / str(number))
+            one, *four = (
+                save_series(dicom_series(head, "P"), scratch / f"{number} {n}") for n in range(5)
+            )
             parts = (
                 b"--b\r\nContent-Type: application/dicom\r\n\r\n%s\r\n" % encoded(i)
                 for i in dicom_series(head, "P")
@@ -36,11 +40,12 @@ def main(scratch: Path) -> None:
             body = b"".join(parts) + b"--b--"
             os.sync()
             for server in (orthanc, service):
-                rates["C-STORE", server].append(176 / _store(server, folder))
+                rates["C-STORE", server].append(176 / _store(server, [one]))
+                rates["C-STORE, four senders", server].append(4 * 176 / _store(server, four))
                 rates["STOW-RS", server].append(176 / _stow(server, body))
         rows = [
             [way, *(statistics.median(rates[way, s]) for s in (service, orthanc))]
-            for way in ("C-STORE", "STOW-RS")
+            for way in ("C-STORE", "C-STORE, four senders", "STOW-RS")
         ]
         print_table(
             ("Instances a second", "dejascan", "Orthanc"),
@@ -61,10 +66,11 @@ def main(scratch: Path) -> None:
         print("with a quiet period of 1 s and a check every 1 s.")
 
 
-def _store(server: Dejascan | Orthanc, folder: Path) -> float:
-    return seconds(
-        lambda: run(system_program("storescu"), "+sd", "127.0.0.1", server.dicom_port, folder)
-    )
+def _store(server: Dejascan | Orthanc, folders: list[Path]) -> float:
+    """Sends each folder by a sender of its own, all at once."""
+    store = partial(run, system_program("storescu"), "+sd", "127.0.0.1", server.dicom_port)
+    with ThreadPoolExecutor(len(folders)) as senders:
+        return seconds(lambda: list(senders.map(store, folders)))
 
 
 def _stow(server: Dejascan | Orthanc, body: bytes) -> float:

@@ -33,7 +33,6 @@ from .intake.refile import follow_folders, follow_settings
 from .intake.rejections import follow_rejections
 from .intake.uploads import screen_uploads, uploads_lock
 from .sr.plan import plan_reports
-from .sr.send import deliver
 from .store.cases import are_stale
 from .store.scans import PENDING
 from .store.sources import register_families, register_received
@@ -179,6 +178,8 @@ class Pipeline:
 
     def deliver(self, pacs: str) -> bool:
         """Sends some of the SRs that are due. Returns whether any went."""
+        from .sr.send import deliver  # slow to import, and of no use to an audit
+
         return deliver(self._workspace, pacs, self._stop) > 0
 
     def tidy(self) -> None:

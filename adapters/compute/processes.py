@@ -1,5 +1,8 @@
 """Worker processes that may hang or die without taking anything else with them."""
 
+import atexit
+import gc
+import importlib
 import os
 import pickle
 import queue
@@ -21,6 +24,7 @@ TRIES = 3  # a worker may be killed for memory that another job took
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 # glibc would return every large array to the kernel, and fault it in again for the next scan.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(256 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
+_early: dict[int, tuple[subprocess.Popen[bytes], Connection]] = {}
 
 
 class WorkerError(Exception):
@@ -67,7 +71,9 @@ class _Worker:
                 if self._closed:
                     raise CancelledError
                 if self._process is None or self._process.poll() is not None:
-                    self._process = self._start()
+                    self._process, self._pipe = _early.pop(self._number, None) or _start(
+                        self._number
+                    )
             try:
                 self._pipe.send(job)
                 if not self._pipe.poll(self._timeout):
@@ -86,16 +92,6 @@ class _Worker:
             else WorkerError(f"its worker died (exit status {status})")
         )
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        self._pipe, theirs = Pipe()
-        with theirs:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                env=_KEEP_MEMORY | os.environ | _ONE_THREAD | {"LOCAL_RANK": str(self._number)},
-            )
-
     def _kill(self) -> None:
         if self._process:
             self._process.kill()
@@ -107,9 +103,30 @@ class _Worker:
             self._kill()
 
 
-def _serve(pipe: Connection) -> None:
+def start_early(*modules: str) -> None:
+    """Starts the next pool's first worker, which imports the modules while this process does."""
+    _early[0] = process, _ = _start(0, *modules)
+    atexit.register(process.kill)
+
+
+def _start(number: int, *modules: str) -> tuple[subprocess.Popen[bytes], Connection]:
+    ours, theirs = Pipe()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *modules],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            env=_KEEP_MEMORY | os.environ | _ONE_THREAD | {"LOCAL_RANK": str(number)},
+        )
+    return process, ours
+
+
+def _serve(pipe: Connection, modules: list[str]) -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # the parent decides, and its end closes the pipe
         signal.signal(stop, signal.SIG_IGN)
+    gc.set_threshold(50_000)  # at the default, collecting takes a sixth of the time to import torch
+    for module in modules:
+        importlib.import_module(module)
     while True:
         try:
             job = pipe.recv_bytes()
@@ -125,4 +142,4 @@ def _serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])), sys.argv[2:])

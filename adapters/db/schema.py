@@ -299,6 +299,14 @@ class CaseRecordRow(Row):
     )
 
 
+class StaleRow(Row):
+    """A record whose cases are to be gathered again. Without a record, all are."""
+
+    __tablename__ = "stale"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    record_id: Mapped[int | None]
+
+
 class DecisionRow(Row):
     """Never changed once written: an undo is one more decision."""
 

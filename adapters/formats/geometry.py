@@ -79,11 +79,15 @@ def _scaled(turned: np.ndarray, slope: float, inter: float) -> np.ndarray:
     if unscaled and kind == wanted and turned.flags.f_contiguous and turned.flags.writeable:
         return turned
     voxels = np.empty(turned.shape, wanted, "F")
-    # A slab at a time, so that transposing and scaling stay in cache.
-    for start in range(0, turned.shape[1], 16):
-        slab = turned[:, start : start + 16]
-        scaled = slab if unscaled else slab.astype(np.float64) * float(slope) + float(inter)
-        voxels[:, start : start + 16] = scaled
+    # A plane at a time, which holds the fastest axis of both, so that transposing stays in cache.
+    axis = 1 if np.abs(turned.strides[:3]).argmin() == 2 else 2
+    for source, target in zip(*(np.moveaxis(v, axis, 0) for v in (turned, voxels)), strict=True):
+        plane = (
+            source.copy("K")
+            if unscaled
+            else source.astype(np.float64) * float(slope) + float(inter)
+        )
+        target[...] = plane
     return voxels
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -78,7 +79,8 @@ def _in_octave(batch: Grid, step: float, limit: int) -> tuple[Tensor, ...]:
     reach = positions.abs() + 1.5 * scales[..., None]
     found &= (roundness > MIN_ROUNDNESS) & (reach < batch.tensor(batch.extent / 2)[:, None]).all(-1)
     ranking = torch.where(found, (roundness < ROUND).int(), 2).argsort(stable=True)
-    kept = torch.arange(len(found), device=found.device)[:, None], ranking[:, :limit]
+    count = min(max(int(found.sum(1).max()), 1), limit)
+    kept = torch.arange(len(found), device=found.device)[:, None], ranking[:, :count]
     positions, scales, frames = positions[kept], scales[kept], frames[kept]
     return found[kept], positions, scales, frames, _descriptors(source, positions, scales, frames)
 
@@ -118,7 +120,7 @@ def _gradients(batch: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple
 
     Also gives the places of the gradients (size³, 3), from -1 to 1 across the patch.
     """
-    lattice = batch.tensor(np.indices((size + 1,) * 3).reshape(3, -1).T - size / 2)
+    lattice, places, window = _patch(size, positions.device)
     patches = batch.sample(positions[:, :, None] + lattice @ axes.mT).unflatten(2, (size + 1,) * 3)
     # Across each cube of eight samples: the difference along one axis, summed along the others.
     along_x, along_y = _pair_sums(patches, 2), _pair_sums(patches, 3)
@@ -127,10 +129,17 @@ def _gradients(batch: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple
         _pair_sums(along_x, 4).diff(dim=3),
         _pair_sums(along_x, 3).diff(dim=4),
     )
-    gradients = torch.stack(parts, 2).flatten(3)
-    places = batch.tensor(np.indices((size,) * 3).reshape(3, -1).T * 2 + 1 - size) / size
-    radius = places.square().sum(1)
-    return gradients * (torch.exp(-radius) * (radius < 1.3)), places
+    return torch.stack(parts, 2).flatten(3).mul_(window), places
+
+
+@cache
+def _patch(size: int, device: torch.device) -> tuple[Tensor, ...]:
+    """The steps to a patch's samples, the places of its gradients, and their weights."""
+    lattice = np.indices((size + 1,) * 3).reshape(3, -1).T - size / 2
+    places = (np.indices((size,) * 3).reshape(3, -1).T * 2 + 1 - size) / size
+    radius = np.square(places).sum(1)
+    parts = lattice, places, np.exp(-radius) * (radius < 1.3)
+    return tuple(torch.tensor(part, dtype=torch.float32, device=device) for part in parts)
 
 
 def _pair_sums(values: Tensor, axis: int) -> Tensor:

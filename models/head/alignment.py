@@ -23,6 +23,7 @@ SIZES = (0.88, 1.02)
 RESIZINGS = (0.88, 0.96, 1.04)
 USUAL_SHAPE = (0.89, 0.91, 0.82)  # the median over the train split: MNI152 is a large brain
 STARTS = 5
+KERNEL_SHAPE = (21, 25, 23)  # that holds the brain in every pose
 PLAUSIBLE_SIZES = (0.55, 1.3)
 
 
@@ -80,7 +81,10 @@ def _search(coarse: Grid, template: Template) -> Tensor:
     # Correlation by FFT wraps around: padding keeps a brain at one border off the opposite one.
     shape = tuple(int(n) for n in np.maximum((size + 11) // 8 * 8, 32))
     poses, spectra = _posed_spectra(template, shape)
-    scores = torch.fft.irfftn(spectra * torch.fft.rfftn(coarse.values, shape), shape)
+    padded = coarse.values.new_zeros(shape)
+    padded[: size[0], : size[1], : size[2]] = coarse.values
+    centred = padded.roll([n // 2 for n in KERNEL_SHAPE], (0, 1, 2))
+    scores = torch.fft.irfftn(spectra * torch.fft.rfftn(centred), shape)
     peaks, places = scores[:, : size[0], : size[1], : size[2]].flatten(1).max(1)
     best = peaks.topk(STARTS).indices
     starts = poses[best]
@@ -92,17 +96,14 @@ def _search(coarse: Grid, template: Template) -> Tensor:
 @lru_cache(maxsize=8)
 def _posed_spectra(template: Template, shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     poses, kernels = _posed_kernels(template)
-    padded = kernels.new_zeros((len(kernels), *shape))
-    padded[:, : kernels.shape[1], : kernels.shape[2], : kernels.shape[3]] = kernels
-    centred = padded.roll([-(n // 2) for n in kernels.shape[1:]], (1, 2, 3))
-    return poses, torch.fft.rfftn(centred, shape).conj().resolve_conj()
+    return poses, torch.fft.rfftn(kernels, shape).conj_physical_()
 
 
 @lru_cache(maxsize=2)
 def _posed_kernels(template: Template) -> tuple[Tensor, Tensor]:
     coarse = template.coarse
     poses = coarse.tensor([_pose(*p) for p in itertools.product(PITCHES, YAWS, SIZES)])
-    shape = (21, 25, 23)
+    shape = KERNEL_SHAPE
     box = Grid(coarse.values.new_empty(shape), COARSE_MM * np.array(shape))
     points = apply_affine(box.points().view(-1, 3), torch.linalg.inv(poses))
     kernels = coarse.with_values(coarse.values * template.surround.values).sample(points)

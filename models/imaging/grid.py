@@ -20,8 +20,8 @@ from torch.nn.functional import grid_sample
 
 VOXEL_BLUR = 0.4  # the Gaussian sigma, in voxels, that stands for an image's own resolution
 KERNEL_REACH = 3.5  # in sigmas
-BAND_ROWS = 24  # filter matrices are banded; this many rows at a time skips most of their zeros
-BLOCK_ROWS = 12 * BAND_ROWS  # that are computed at once, so that a long axis needs no square matrix
+BAND_ROWS = 16  # filter matrices are banded; this many rows at a time skips most of their zeros
+BLOCK_ROWS = 18 * BAND_ROWS  # that are computed at once, so that a long axis needs no square matrix
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ def _bands(
     def reach(rows: slice) -> slice:
         return slice(int(low[..., rows].min()), int(high[..., rows].max()) + 1)
 
-    bands = []
+    bands, band = [], BAND_ROWS if device.type == "cpu" else BLOCK_ROWS  # a GPU wants few products
     for corner in range(0, len(rows), BLOCK_ROWS):
         tap, share, first, last, width = on_device[..., corner : corner + BLOCK_ROWS, :]
         columns = reach(slice(corner, corner + BLOCK_ROWS))
@@ -188,8 +188,8 @@ def _bands(
         kernels = ((index - tap) / width).square_().clamp_(max=16).mul_(-0.5).exp_()
         kernels *= (first <= index) & (index <= last)
         matrices = (kernels * (share / kernels.sum(-1, keepdim=True))).sum(0)
-        for start in range(0, matrices.shape[1], BAND_ROWS):
-            source = reach(target := slice(corner + start, corner + start + BAND_ROWS))
+        for start in range(0, matrices.shape[1], band):
+            source = reach(target := slice(corner + start, corner + start + band))
             own = slice(source.start - columns.start, source.stop - columns.start)
-            bands.append((target, source, matrices[:, start : start + BAND_ROWS, own].clone()))
+            bands.append((target, source, matrices[:, start : start + band, own].clone()))
     return bands

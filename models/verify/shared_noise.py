@@ -40,7 +40,7 @@ def compare_noise(
 
     `mapping` need only be right to about a voxel. Either scan may be the one that was resampled.
     """
-    tried = []
+    tried, a, b = [], np.asfortranarray(a), np.asfortranarray(b)
     for sample in (_on_lattice, partial(_resampled, device=device)):
         for swapped in (False, True):
             scans = (b, a) if swapped else (a, b)
@@ -168,28 +168,33 @@ def intensity_curve(source: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, n
 def _shared_cubes(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, count: int) -> np.ndarray:
     """Cubes all over the overlap, but for those that are empty in both scans."""
     cubes = _cubes(np.zeros(3), np.array(a.shape), mapping, b.shape, count)
-    return cubes[
-        (np.ptp(_at(a, cubes), axis=1) > 0) | (np.ptp(_at(b, _mapped(cubes, mapping)), axis=1) > 0)
-    ]
+    varied = _varies(_at(a, cubes))
+    varied[~varied] = _varies(_at(b, _mapped(cubes[~varied], mapping)))
+    return cubes[varied]
+
+
+def _varies(values: np.ndarray) -> np.ndarray:
+    return (values != values[:, :1]).any(1)
 
 
 def _cubes(
     low: np.ndarray, high: np.ndarray, mapping: np.ndarray, other_shape: tuple[int, ...], count: int
 ) -> np.ndarray:
     """(n, 8, 3) indices of scattered 2×2×2 cubes between `low` and `high` that both scans hold."""
-    origins = low + np.random.default_rng(0).random((count, 3)) * (high - low - 1)
-    cubes = origins.astype(int)[:, None] + _CORNERS
-    there = _mapped(cubes, mapping)
-    return cubes[((there > -0.5) & (there < np.array(other_shape) - 0.5)).all((1, 2))]
+    origins = (low + np.random.default_rng(0).random((count, 3)) * (high - low - 1)).astype(int)
+    there, reach = _mapped(origins, mapping), _CORNERS @ mapping[:3, :3].T
+    inside = (there + reach.min(0) > -0.5) & (there + reach.max(0) < np.array(other_shape) - 0.5)
+    return origins[inside.all(1), None] + _CORNERS
 
 
 def _mapped(indices: np.ndarray, mapping: np.ndarray) -> np.ndarray:
-    return indices @ mapping[:3, :3].T + mapping[:3, 3]
+    moved = mapping[:3, :3] @ indices.reshape(-1, 3).T + mapping[:3, 3:]
+    return moved.T.reshape(indices.shape)
 
 
 def _at(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    whole = indices.astype(int).clip(0, np.array(voxels.shape) - 1)
-    return voxels[whole[..., 0], whole[..., 1], whole[..., 2]]
+    axes = tuple(indices[..., axis].astype(int, copy=False) for axis in range(3))
+    return voxels.ravel("F")[np.ravel_multi_index(axes, voxels.shape, "clip", "F")]
 
 
 def _interpolated(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Scans that are linked through pairs, and the records that they are filed under."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, aliased
 
+from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import PairRow, ScanRow
 
 # More records than anyone's IDs: a phantom, a template, or a volunteer for scanner tests.
@@ -35,15 +36,26 @@ class DisjointSets(Generic[T]):
 
 
 class Components:
-    def __init__(self, db: Session) -> None:
+    def __init__(self) -> None:
         self._sets: DisjointSets[int] = DisjointSets()
         self._record_of: dict[int, int] = {}
         self._counted: dict[int, tuple[int, int]] = {}
+        self._loaded: set[int] = set()
+
+    def load(self, db: Session, scan_ids: Iterable[int]) -> None:
+        """Links the stored pairs between records that can be reached from these scans."""
         a, b = aliased(ScanRow), aliased(ScanRow)
         pairs = select(a.id, a.record_id, b.id, b.record_id).select_from(PairRow)
         pairs = pairs.join(a, PairRow.a).join(b, PairRow.b).where(a.record_id != b.record_id)
-        for pair in db.execute(pairs):
-            self.link(*pair)
+        new = set(scan_ids)
+        while new := new - self._loaded:
+            self._loaded |= new
+            for part in in_parts(list(new)):
+                for pair in db.execute(
+                    pairs.where(PairRow.a_id.in_(part) | PairRow.b_id.in_(part))
+                ):
+                    self.link(*pair)
+                    new.update(pair[::2])
 
     def link(self, a: int, record_a: int, b: int, record_b: int) -> None:
         self._record_of |= {a: record_a, b: record_b}

@@ -100,7 +100,7 @@ def _record(
     new.reviewer, new.note = reviewer, note
     db.add(new)
     db.refresh(case)
-    update_worklist(db, {case: pairs}, whole=False)
+    update_worklist(db, {case: pairs})
     if case.stray:  # whether it is misfiled bears on its scans' matches with other records
-        mark_stale(db)
+        mark_stale(db, case.key.ids)
     db.commit()

@@ -12,10 +12,11 @@ from dejascan.adapters.db.values import CaseKey, Coverage, JobState, Scope, Stra
 from dejascan.adapters.files import short_digest
 from dejascan.models.types import JOINING, Answer, Kind
 
-from ..store.cases import CASE_STATES, CaseEvent, are_stale, mark_gathered
-from ..store.pairs import Pair, file_pairs, load_pairs, strongest_first
+from ..store.cases import CASE_STATES, CaseEvent, are_stale, take_stale
+from ..store.pairs import Pair, file_pairs, strongest_first
 from ..store.scans import PENDING
 from ..workspace import Workspace
+from .changed import load_changed, note_withheld
 from .coverage import coverage_of, place_of, record_ids, status_of
 from .sorting import sort_pairs, topic_of
 from .worklist import update_worklist
@@ -27,12 +28,15 @@ def gather_cases(workspace: Workspace) -> None:
         # Until a changed scan is checked again its pairs are missing, and its case would end.
         if not are_stale(db) or db.scalar(select(ScanRow.id).where(PENDING).limit(1)):
             return
-        mark_gathered(db)
-        db.flush()  # takes the write lock, so no decision slips in between reading and writing
-        cases = {case.key: case for case in db.scalars(select(CaseRow))}
         gone = _leaving(db)
-        stored = [pair for pair in load_pairs(db) if pair.case_id or gone.isdisjoint(pair.ids)]
-        gathered, strays = sort_pairs(db, stored, cases)
+        for changed in (take_stale(db), None):
+            cases, paired = load_changed(db, changed)
+            stored = [pair for pair in paired if pair.case_id or gone.isdisjoint(pair.ids)]
+            gathered, strays = sort_pairs(db, stored, cases)
+            # A new crowd is named after a scan, and so may be any older case.
+            if changed is None or all(k in cases or k.scope is not Scope.CROWD for k in gathered):
+                break
+        note_withheld(db, len(stored) < len(paired))
         orphans = _Orphans(case for key, case in cases.items() if key not in gathered)
         members: dict[CaseRow, list[Pair]] = {}
         for key, pairs in gathered.items():
@@ -48,7 +52,7 @@ def gather_cases(workspace: Workspace) -> None:
                 orphans.left[earlier].merged_into = case.id
         _store_pairs(db, stored, members)
         _store_records(db, members)
-        update_worklist(db, members)
+        update_worklist(db, {case: [] for case in orphans.left.values()} | members)
         db.commit()
 
 
@@ -145,9 +149,11 @@ def _store_pairs(db: Session, stored: list[Pair], members: dict[CaseRow, list[Pa
 
 def _store_records(db: Session, members: dict[CaseRow, list[Pair]]) -> None:
     held = defaultdict(set)
-    for case_id, record_id in db.execute(select(CaseRecordRow.case_id, CaseRecordRow.record_id)):
-        held[case_id].add(record_id)
     wanted = {case.id: record_ids(pairs) for case, pairs in members.items()}
+    filed = select(CaseRecordRow.case_id, CaseRecordRow.record_id)
+    for part in in_parts(list(wanted)):
+        for case_id, record_id in db.execute(filed.where(CaseRecordRow.case_id.in_(part))):
+            held[case_id].add(record_id)
     for part in in_parts([n for n, ids in wanted.items() if ids != held[n]]):
         db.execute(delete(CaseRecordRow).where(CaseRecordRow.case_id.in_(part)))
         rows = [{"case_id": n, "record_id": record_id} for n in part for record_id in wanted[n]]

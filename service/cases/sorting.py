@@ -24,7 +24,9 @@ def sort_pairs(
 
     A repeat inside one visit gets no case, nor does a pair that a known link explains.
     """
-    known, components = KnownLinks(db), Components(db)
+    known, components = KnownLinks(db), Components()
+    for a, b in (pair.scans for pair in pairs if not pair.within_record):
+        components.link(a.id, a.record_id, b.id, b.record_id)
     between = [p for p in pairs if not p.within_record and not known.explain(p)]
     mixed = defaultdict(list)
     for pair in pairs:

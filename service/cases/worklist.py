@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import CaseRow, ScanRow, TaskRow, now
 from dejascan.adapters.db.values import Study
 from dejascan.models.types import JOINING, Answer, Task, Topic
@@ -19,16 +20,13 @@ MAX_SERIES = 200  # that an item names
 _Item = tuple[Task, int, str]  # what to do, with the record and session to do it to
 
 
-def update_worklist(
-    db: Session, members: Mapping[CaseRow, Sequence[Pair]], *, whole: bool = True
-) -> None:
-    """Brings the items of these cases up to date. Unless `whole`, there are other live cases."""
+def update_worklist(db: Session, members: Mapping[CaseRow, Sequence[Pair]]) -> None:
+    """Brings the items of these cases up to date."""
     listed = select(TaskRow, CaseRow).join(CaseRow).where(TaskRow.closed.is_(None))
-    if not whole:
-        listed = listed.where(CaseRow.id.in_([case.id for case in members]))
     held = {
         (case, (row.task, row.record_id, row.study.session)): row
-        for row, case in db.execute(listed)
+        for part in in_parts([case.id for case in members])
+        for row, case in db.execute(listed.where(CaseRow.id.in_(part)))
     }
     strays = db.scalars(select(CaseRow.stray).where(CaseRow.stray.is_not(None), IS_STANDING))
     doubtful = {scan_id for stray in strays if stray for scan_id in stray.scans}
@@ -45,7 +43,7 @@ def update_worklist(
                 db.add(row := row or TaskRow(case_id=case.id, task=task, record_id=record_id))
                 row.other_id, row.study = others[item], study
     for (case, _), row in held.items():
-        if case.answer is Answer.YES and not _still_there(row, members.get(case, ())):
+        if case.answer is Answer.YES and not _still_there(row, members[case]):
             row.closed = now()
         else:
             db.delete(row)

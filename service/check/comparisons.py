@@ -25,7 +25,8 @@ class Comparisons:
         self, db: Session, scans: Sequence[Scan], components: Components, decider: Decider
     ) -> None:
         """Starts from the evidence on these scans, on their twins, and within their records."""
-        self._components, self.decider = components, decider
+        self._db, self._components, self.decider = db, components, decider
+        components.load(db, (scan.id for scan in scans))
         fingerprints = {scan.fingerprint_id for scan in scans if scan.fingerprint_id}
         own = ScanRow.id.in_([scan.id for scan in scans]) | ScanRow.fingerprint_id.in_(fingerprints)
         alike = select(ScanRow.id).where(own)
@@ -86,6 +87,7 @@ class Comparisons:
         comparison = replace(comparison, matchers=tuple(sorted({*comparison.matchers, *matchers})))
         self._current[comparison.ids] = comparison
         if a.record_id != b.record_id and self.decider.verdict(comparison):
+            self._components.load(self._db, comparison.ids)
             self._components.link(a.id, a.record_id, b.id, b.record_id)
             if match_of(comparison.evidence, self.decider.thresholds):
                 self._linked.add(frozenset((a.visit, b.visit)))

@@ -8,10 +8,11 @@ from sqlalchemy.orm import Session
 from dejascan.adapters.db.schema import PairRow, ScanRow, SourceRow
 from dejascan.adapters.db.state import get_state, set_state
 from dejascan.adapters.search.segment import use_threads
-from dejascan.models.types import Status
+from dejascan.models.types import Kind, Status
 
 from ..cases.components import Components
 from ..intake.refile import is_folder_moving
+from ..store.cases import mark_stale
 from ..store.scans import COMPARABLE, PENDING, SCAN_STATES, Scan, ScanEvent, load_scans
 from ..store.sources import INCOMPLETE, SOURCE_STATES, SourceEvent
 from ..workers.pool import Compute
@@ -47,7 +48,7 @@ def check_scans(
         segments = live.updated(db, set(filter(None, pending)), progress)
         if not pending:
             return
-        components, done = Components(db), 0
+        components, done = Components(), 0
         progress("Checking", done, len(pending))
         while scans := load_scans(db, PENDING, limit=BATCH):
             found = Comparisons(db, scans, components, decider)
@@ -89,6 +90,10 @@ def _skip_reformats(db: Session) -> None:
 def _conclude(db: Session, scans: Sequence[Scan], found: Comparisons) -> None:
     """Marks the scans as checked. One that missed part of its check fails, and is tried again."""
     batch = ScanRow.id.in_([scan.id for scan in scans])
+    # Which scans of a mixed record are strays depends on all that it holds.
+    mixed = select(ScanRow.record_id).join(PairRow, PairRow.a_id == ScanRow.id)
+    filed = ScanRow.record_id.in_({scan.record_id for scan in scans})
+    mark_stale(db, db.scalars(mixed.where(filed, PairRow.kind == Kind.MIXED_RECORD)).all())
     partial = batch, ScanRow.reason.startswith(INCOMPLETE)
     SCAN_STATES.fire(db, ScanEvent.CHECKED, *partial, to=Status.FAILED)
     for scan in scans:

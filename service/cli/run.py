@@ -39,6 +39,10 @@ def audit(
     scheduler: Scheduler = None,
 ) -> None:
     """Check folders or manifests, and write reports. A second run does only what changed."""
+    from dejascan.adapters.compute.processes import start_early
+
+    if not (dry_run or scheduler):
+        start_early("dejascan.service.workers.measure", "dejascan.models.features.extract")
     from dejascan.adapters.formats.audit_paths import check_audit_paths
     from dejascan.adapters.formats.patterns import Patterns
 

@@ -21,7 +21,6 @@ from dejascan.adapters.db.values import JobState
 from dejascan.adapters.formats.folders import size_of, stamp
 from dejascan.models.types import Format, ScanAttributes, Status
 
-from ..store.cases import mark_stale
 from ..store.comparisons import forget_evidence
 from ..store.fingerprints import fingerprint_row, store_measured
 from ..store.pairs import remove_pairs
@@ -268,5 +267,4 @@ def remove_gone(db: Session, *which: ColumnElement[bool]) -> bool:
     for row in db.scalars(select(ScanRow).where(ScanRow.source_id.in_(gone))).all():
         _invalidate(db, row)
     db.execute(delete(SourceRow).where(SourceRow.id.in_(gone)))
-    mark_stale(db)
     return True

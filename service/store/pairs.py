@@ -146,8 +146,7 @@ def store_verdicts(db: Session, verdicts: Mapping[ScanIds, Verdict | None]) -> N
                 if verdict and ((a, b) in stored) is known
             ]:
                 db.execute(statement, values)
-        if changed:
-            mark_stale(db)
+        _mark_stale(db, {scan_id for ids in changed for scan_id in ids})
 
 
 def file_pairs(db: Session, pairs: Iterable[Pair]) -> None:
@@ -159,7 +158,11 @@ def file_pairs(db: Session, pairs: Iterable[Pair]) -> None:
 def remove_pairs(db: Session, scan_id: int) -> set[int]:
     """Removes the scan's pairs, and returns the scans that it was paired with."""
     own = delete(PairRow).where(or_(PairRow.a_id == scan_id, PairRow.b_id == scan_id))
-    mark_stale(db)
-    return {n for ids in db.execute(own.returning(PairRow.a_id, PairRow.b_id)) for n in ids} - {
-        scan_id
-    }
+    scans = {n for ids in db.execute(own.returning(PairRow.a_id, PairRow.b_id)) for n in ids}
+    _mark_stale(db, scans | {scan_id})
+    return scans - {scan_id}
+
+
+def _mark_stale(db: Session, scan_ids: set[int]) -> None:
+    for part in in_parts(list(scan_ids)):
+        mark_stale(db, db.scalars(select(ScanRow.record_id).where(ScanRow.id.in_(part))).all())
