@@ -1,7 +1,7 @@
 """A whole archive through `dejascan audit`: `SCANS=10000 make bench ONLY=archive`.
 
-The planted matches are real: every alteration of the `test` split's heads and bodies, and its real
-rescans. They are audited alone first, and then among generated strangers.
+The planted matches are real: every alteration of the `test` split's heads and of a fifth of
+its CTs, and its real rescans. They are audited alone first, and then among generated strangers.
 """
 
 import atexit
@@ -18,21 +18,19 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-import faiss
 import numpy as np
 import psutil
-from sqlalchemy import delete, select
+from sqlalchemy import delete
 
-from dejascan.adapters.db.schema import ComparisonRow, DescriptorsRow, PairRow
+from dejascan.adapters.db.schema import ComparisonRow, PairRow
 from dejascan.adapters.formats.patterns import Patterns
 from dejascan.adapters.formats.volume_files import read_volume
-from dejascan.adapters.search.keypoints import NEIGHBOURS
+from dejascan.adapters.search.segment import size_of
 from dejascan.service import cli
 from dejascan.service.audit import queue_paths
 from dejascan.service.check import run as check_run
 from dejascan.service.check.index import LiveIndex
 from dejascan.service.pipeline import Pipeline
-from dejascan.service.store.fingerprints import INDEXED_KEYPOINTS
 from dejascan.service.store.pairs import load_pairs
 from dejascan.service.store.scans import load_scans
 from dejascan.service.workers.progress import silently
@@ -43,7 +41,9 @@ from . import alterations
 from .common import DEJASCAN, print_table, real_volumes, run, save, seconds
 from .generated_scans import link_files, stand_in_for_reading
 
-NEW_SCANS = 5
+NEW_SCANS = 7
+MOST_AUDITED = 200_000
+CT_EVERY = 5
 
 
 def main(scratch: Path) -> None:
@@ -66,6 +66,7 @@ def prepare(scratch: Path) -> None:
     """Audits the models, and the planted matches alone."""
     audit_models(scratch)
     rows = [row for row in real_volumes("test") if row["use"] != "republished"]
+    rows = [row for n, row in enumerate(rows) if row["contrast"] != "CT" or n % CT_EVERY == 0]
     (scratch / "planted").mkdir()
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         lines = list(pool.map(partial(_plant, scratch / "planted"), range(len(rows)), rows))
@@ -87,41 +88,51 @@ def _plant(folder: Path, number: int, row: dict[str, str]) -> str:
 
 
 def measure(scratch: Path, count: int) -> None:
+    """An archive of more than `MOST_AUDITED` scans is taken as checked, and only added to."""
     home = scratch / str(count)
     shutil.copytree(scratch / "alone", out := home / "workspace", copy_function=shutil.copy)
     workspace, modelled = Workspace(out), Workspace(scratch / "modelled")
     with workspace.db() as db, modelled.db() as other:
         planted, models = {(p.a.label, p.b.label) for p in load_pairs(db)}, load_scans(other)
         link_files(models, count - len(load_scans(db)), home / "data")
-        db.execute(delete(PairRow))
-        db.execute(delete(ComparisonRow))
-        db.commit()
+        if count <= MOST_AUDITED:
+            db.execute(delete(PairRow))
+            db.execute(delete(ComparisonRow))
+            db.commit()
     with closing(Pipeline(workspace)) as pipeline:
         queue_paths(workspace, pipeline, [home / "data"], Patterns(), silently)
-    stand_in_for_reading(workspace, models, modelled)
+    stand_in_for_reading(workspace, models, modelled, checked=count > MOST_AUDITED)
+    if count > MOST_AUDITED:
+        with closing(Pipeline(workspace)) as pipeline:
+            rows = [("Building the index, s", seconds(pipeline.check))]
+    else:
+        rows = _audited(workspace, [scratch / "planted.csv", home / "data"], planted)
+    (new := home / "new").mkdir()
+    for number in range(1 + NEW_SCANS):
+        save(synthetic_head(number), new / f"{number}.nii")
+    rows += [
+        ("A service's peak memory, GB", _watched([sys.executable, "-m", __name__, out, new])[1]),
+        ("`status`, s", seconds(lambda: run(*DEJASCAN, "status", "-w", out), 3)),
+        ("Database, kB a scan", (out / "dejascan.sqlite").stat().st_size / count / 1e3),
+        ("Index, kB a scan", sum(map(size_of, workspace.index.iterdir())) / count / 1e3),
+    ]
+    print_table((f"{count:,} scans", ""), rows)
 
-    audit = [*DEJASCAN, "audit", scratch / "planted.csv", home / "data", "-w", out]
-    timed = [sys.executable, "-m", __name__, *audit[len(DEJASCAN) :]]
-    total, peak = _watched(timed)
+
+def _audited(workspace: Workspace, sources: list[Path], planted: set) -> list[tuple[str, object]]:
+    audit = ["audit", *sources, "-w", workspace.folder]
+    total, peak = _watched([sys.executable, "-m", __name__, *audit])
     with workspace.db() as db:
         found = {(p.a.label, p.b.label) for p in load_pairs(db)}
-    rows = [
+    for lost in sorted(planted - found):
+        print("Lost:", *(Path(label).name for label in lost))
+    return [
         ("`audit` of the fingerprinted scans, s", total),
         ("Its peak memory, workers included, GB", peak),
         ("Planted matches found", f"{len(planted & found):,} of {len(planted):,}"),
         ("Pairs in all", f"{len(found):,}"),
-        ("`audit` again, nothing changed, s", seconds(lambda: run(*audit))),
-        ("`status`, s", seconds(lambda: run(*DEJASCAN, "status", "-w", out), 3)),
-        ("Database, kB a scan", (out / "dejascan.sqlite").stat().st_size / count / 1e3),
-        *_new_scans(workspace, home / "new"),
-        (
-            "Keypoints alone, all against all by exhaustive search, s",
-            _exhaustively(workspace) * count,
-        ),
+        ("`audit` again, nothing changed, s", seconds(lambda: run(*DEJASCAN, *audit))),
     ]
-    print_table((f"{count:,} scans", ""), rows)
-    for lost in sorted(planted - found):
-        print("Lost:", *(Path(label).name for label in lost))
 
 
 def _watched(command: list) -> tuple[float, float]:
@@ -137,31 +148,22 @@ def _watched(command: list) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 1e9
 
 
-def _new_scans(workspace: Workspace, folder: Path) -> list[tuple[str, float]]:
-    """As the service checks them, one at a time. The first has to build the index."""
-    folder.mkdir()
+def _check_new_scans(out: str, folder: str) -> None:
+    """Starts as the service does, and then checks one scan at a time."""
     times = []
-    with closing(Pipeline(workspace)) as pipeline:
-        for number in range(1 + NEW_SCANS):
-            path = save(synthetic_head(number), folder / f"{number}.nii")
+    with closing(Pipeline(workspace := Workspace(Path(out)))) as pipeline:
+        pipeline.check()
+        started = time.time() - psutil.Process().create_time()
+        for path in sorted(Path(folder).iterdir()):
             queue_paths(workspace, pipeline, [path], Patterns(), silently)
             pipeline.fingerprint()
             times.append(seconds(pipeline.check))
-    return [
-        ("Loading the index at a start, s", times[0]),
-        ("Checking one new scan, s", float(np.median(times[1:]))),
+    rows = [
+        ("From the process's start to a ready index", started),
+        ("Checking the first new scan", times[0]),
+        ("Checking each further one", float(np.median(times[1:]))),
     ]
-
-
-def _exhaustively(workspace: Workspace) -> float:
-    """Seconds for one scan's keypoints, from those of ten scans."""
-    spent, queries = 0.0, None
-    with workspace.db() as db:
-        for part in db.scalars(select(DescriptorsRow.descriptors)).yield_per(5000).partitions():
-            rows = np.frombuffer(b"".join(part), np.uint8).reshape(-1, 64).astype(np.float32)
-            queries = rows[: 10 * INDEXED_KEYPOINTS] if queries is None else queries
-            spent += seconds(partial(faiss.knn, queries, rows, NEIGHBOURS))
-    return spent / 10
+    print_table(("A service", "Seconds"), rows)
 
 
 def _audit_with_clocks() -> None:
@@ -179,10 +181,14 @@ def _audit_with_clocks() -> None:
 
     LiveIndex.updated = clocked("Building the index", LiveIndex.updated)
     check_run.search = clocked("Searching", check_run.search)
-    check_run.find_similar = clocked("Verifying", check_run.find_similar)
+    check_run.find_similar = clocked("Verifying the search's candidates", check_run.find_similar)
+    check_run.find_mixed = clocked("Verifying within records", check_run.find_mixed)
     atexit.register(lambda: print_table(("Step", "Seconds"), spent.items()))
     cli.main()
 
 
 if __name__ == "__main__":
-    _audit_with_clocks()
+    if sys.argv[1] == "audit":
+        _audit_with_clocks()
+    else:
+        _check_new_scans(*sys.argv[1:])

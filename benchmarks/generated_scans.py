@@ -42,8 +42,10 @@ def link_files(models: Sequence[Scan], count: int, folder: Path) -> None:
         os.link(models[number % len(models)].label, home / f"sub-{number}_T1w.nii.gz")
 
 
-def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Workspace) -> None:
-    """Turns the waiting sources of `link_files` into pending scans. `held` has the models."""
+def stand_in_for_reading(
+    workspace: Workspace, models: Sequence[Scan], held: Workspace, *, checked: bool = False
+) -> None:
+    """Turns the waiting sources of `link_files` into scans. `held` has the models."""
     rng = np.random.default_rng(0)
     with held.db() as db:
         rows = [
@@ -99,7 +101,10 @@ def stand_in_for_reading(workspace: Workspace, models: Sequence[Scan], held: Wor
         db.execute(
             update(SourceRow).filter_by(job_state=JobState.WAITING).values(job_state=JobState.DONE)
         )
-        db.execute(update(ScanRow).filter_by(status=Status.CHECKED).values(status=Status.PENDING))
+        if not checked:
+            db.execute(
+                update(ScanRow).filter_by(status=Status.CHECKED).values(status=Status.PENDING)
+            )
         db.commit()
 
 

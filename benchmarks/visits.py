@@ -11,12 +11,9 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 from scipy import ndimage
-from sqlalchemy import update
 
-from dejascan.adapters.db.schema import ScanRow
 from dejascan.adapters.formats.patterns import Patterns
 from dejascan.adapters.formats.volume_files import read_volume
-from dejascan.models.types import Status
 from dejascan.service.audit import queue_paths
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.store.scans import load_scans
@@ -72,10 +69,7 @@ def _filled(scratch: Path, count: int) -> Dejascan:
     with closing(Pipeline(workspace)) as pipeline:
         pipeline.run_once()
         queue_paths(workspace, pipeline, [scratch / "data"], Patterns(), silently)
-    stand_in_for_reading(workspace, models, modelled)
-    with workspace.db() as db:
-        db.execute(update(ScanRow).values(status=Status.CHECKED))
-        db.commit()
+    stand_in_for_reading(workspace, models, modelled, checked=True)
     return service
 
 

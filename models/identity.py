@@ -43,6 +43,8 @@ class IdentityMethod(ABC):
     min_cosine: float = 0  # from which the index proposes a scan, if it searches by cosine
     # Within a record, scans with this affinity are taken for one person without registering.
     sure_affinity: ClassVar[float]
+    # Below this affinity, `screen` is sure to call two well-measured scans strangers.
+    stranger_affinity: ClassVar[float | None] = None
 
     @property
     @abstractmethod

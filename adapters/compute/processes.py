@@ -71,9 +71,8 @@ class _Worker:
                 if self._closed:
                     raise CancelledError
                 if self._process is None or self._process.poll() is not None:
-                    self._process, self._pipe = _early.pop(self._number, None) or _start(
-                        self._number
-                    )
+                    started = _early.pop(self._number, None) or _start(self._number)
+                    self._process, self._pipe = started
             try:
                 self._pipe.send(job)
                 if not self._pipe.poll(self._timeout):

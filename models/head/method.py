@@ -28,6 +28,7 @@ class HeadMri(IdentityMethod):
     embedding_size = 1024
     can_prove_different = True
     sure_affinity = 0.3  # strangers score 0.01 ± 0.05
+    stranger_affinity = 0.14  # five times its error below the gate for the finer embedding
 
     # Strangers score 0 ± 0.05, and one person in two contrasts 0.35 or more.
     min_cosine: float = 0.18

@@ -21,6 +21,7 @@ from ..workers.search import Neighbours, search_index
 from ..workspace import Workspace
 from .comparisons import ALL_PAIRS_UP_TO, Comparisons
 from .index import entries
+from .strangers import plain_strangers
 from .verifier import Candidate, Result, Verifier, is_match
 
 # A matcher's neighbours are verified best first, until this many have proved to be strangers.
@@ -86,7 +87,10 @@ def find_similar(db: Session, searched: Searched, verifier: Verifier, found: Com
         for proposer, result in results.items():
             with suppress(StopIteration):
                 candidates[proposer] = proposer.send(result)
-        results = dict(zip(candidates, verifier.verify(candidates.values()), strict=True))
+        dismissed = plain_strangers(db, candidates.values())
+        asked = {proposer: c for proposer, c in candidates.items() if c not in dismissed}
+        results = dict.fromkeys(candidates)
+        results.update(zip(asked, verifier.verify(asked.values()), strict=True))
 
 
 class _Holders:

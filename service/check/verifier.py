@@ -46,11 +46,12 @@ def is_match(result: Result) -> bool:
 
 
 class Verifier:
-    """For one batch. A match is registered once, though each of its scans proposes the other."""
+    """For one batch. Two scans are registered once, though each may propose the other."""
 
     def __init__(self, workspace: Workspace, workers: Executor, known: Comparisons) -> None:
         self._workspace, self._workers, self._known = workspace, workers, known
         self._matches: dict[Fingerprints, Evidence] = {}
+        self._misses: dict[tuple[Fingerprints, frozenset[Matcher]], Result] = {}
         self._earlier: dict[Fingerprints, Evidence] = {}
         for stored in known.stored.values():
             candidate = Candidate(stored.a, stored.b, frozenset())
@@ -66,10 +67,14 @@ class Verifier:
         for candidate in (c for c in candidates if c.key not in self._matches):
             matchers = candidate.matchers | new.get(candidate.key, candidate).matchers
             new[candidate.key] = candidate._replace(matchers=matchers)
-        jobs = ((key, self._job(candidate)) for key, candidate in new.items())
-        results = dict(run_each(self._workers, jobs, min(1 + len(new) // 64, MAX_TOGETHER)))
-        self._matches |= {key: result for key, result in results.items() if is_match(result)}
-        found = ((c, self._matches.get(c.key) or results[c.key]) for c in candidates)
+        tries = {key: (key, candidate.matchers) for key, candidate in new.items()}
+        jobs = ((key, self._job(c)) for key, c in new.items() if tries[key] not in self._misses)
+        for key, result in run_each(self._workers, jobs, min(1 + len(new) // 64, MAX_TOGETHER)):
+            if isinstance(result, Evidence) and is_match(result):
+                self._matches[key] = result
+            else:
+                self._misses[tries[key]] = result
+        found = ((c, self._matches.get(c.key) or self._misses[tries[c.key]]) for c in candidates)
         return [_oriented(c, r) if isinstance(r, Evidence) else r for c, r in found]
 
     def _job(self, candidate: Candidate) -> partial[Evidence]:

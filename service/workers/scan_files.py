@@ -30,7 +30,7 @@ class ScanFiles:
     modality: str
 
 
-@lru_cache(maxsize=24)
+@lru_cache(maxsize=10)
 def load_scan(scan: ScanFiles, device: str) -> "LoadedScan":
     """Loads its fingerprint. A damaged file is made again from what it was made from."""
     from dejascan.models.features.extract import measure
