@@ -7,7 +7,7 @@ INSTALLED := .venv/installed
 FOLDERS := $(shell find adapters models service -type d -not -name __pycache__)
 FILES := $(shell find $(FOLDERS) -maxdepth 1 -type f | sort | cksum)
 
-.PHONY: install demo test test-long lint bench template migration constraints
+.PHONY: install demo docs pictures test test-long lint bench template migration constraints
 
 install: .venv/dependencies
 	@test -d build && grep -qxs "$(FILES)" $(INSTALLED) || { \
@@ -34,6 +34,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m manual.reference
+	$(BIN)/mkdocs build -q
+
+pictures: install
+	$(BIN)/python -m manual.pictures
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -29,6 +29,7 @@ from dejascan.adapters.search.segment import size_of
 from dejascan.service import cli
 from dejascan.service.audit import queue_paths
 from dejascan.service.check import run as check_run
+from dejascan.service.check.candidates import Search
 from dejascan.service.check.index import LiveIndex
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.store.pairs import load_pairs
@@ -180,7 +181,7 @@ def _audit_with_clocks() -> None:
         return run_it
 
     LiveIndex.updated = clocked("Building the index", LiveIndex.updated)
-    check_run.search = clocked("Searching", check_run.search)
+    Search.neighbours = clocked("Searching", Search.neighbours)
     check_run.find_similar = clocked("Verifying the search's candidates", check_run.find_similar)
     check_run.find_mixed = clocked("Verifying within records", check_run.find_mixed)
     atexit.register(lambda: print_table(("Step", "Seconds"), spent.items()))

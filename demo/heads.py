@@ -4,8 +4,12 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
+from dejascan.models.head.alignment import align
 from dejascan.models.head.template import shipped_template
 from dejascan.models.imaging.grid import Grid
+from dejascan.models.imaging.preview import as_grid, make_preview
+from dejascan.models.training.head_contrasts import anatomy_of, as_scanned, with_contrast
+from dejascan.models.types import Contrast
 from dejascan.models.volume import Volume
 
 SHAPE = (92, 112, 88)
@@ -23,6 +27,16 @@ def synthetic_head(person: int, visit: int = 0, device: str = "cpu") -> Volume:
     head = mean.with_values(crisp * texture).sample(mean.points() + warp)
     size = rng.uniform(0.84, 0.92, 3)
     return _scanned(Grid(head, mean.extent * size), np.random.default_rng([1, person, visit]))
+
+
+def synthetic_t2(person: int, visit: int = 0) -> Volume:
+    """That scan as a T2 would show it, with bright fluid and dark white matter."""
+    template, preview = shipped_template("cpu"), make_preview(synthetic_head(person, visit))
+    (placed,) = align([as_grid(preview, "cpu")], template)
+    rng = np.random.default_rng([4, person, visit])
+    t2 = with_contrast(anatomy_of(preview, placed.transform, template), Contrast.T2, rng)
+    scan = as_scanned(t2, t2.spacing, 0.02, rng)
+    return Volume(np.asfortranarray((300 * scan.values).round().numpy()), scan.spacing)
 
 
 def synthetic_phantom(visit: int) -> Volume:

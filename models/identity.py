@@ -51,6 +51,11 @@ class IdentityMethod(ABC):
     def version(self) -> str:
         """Changes whenever old signatures cannot be compared with new ones."""
 
+    @property
+    def finds_own_copies(self) -> bool:
+        """Whether its search proposes every two well-measured scans that keypoints could match."""
+        return False
+
     @abstractmethod
     def applies(self, preview: Preview) -> bool:
         """Whether `embed` is worth trying, judged cheaply."""

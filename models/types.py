@@ -1,4 +1,4 @@
-"""The project's vocabulary. `docs/reports.md` defines each word for users."""
+"""The project's vocabulary. `docs/words.md` defines each word for users."""
 
 from dataclasses import dataclass
 from enum import StrEnum

@@ -72,19 +72,19 @@ class Archive:
             return Completeness(db).records()
 
     def scans(self) -> list[Row]:
-        """The rows of `scans.csv`, as `pandas.DataFrame` takes them."""
+        """Returns the rows of `scans.csv`, as `pandas.DataFrame` takes them."""
         return tables.as_dicts(self._workspace, "scans")
 
     def pairs(self) -> list[Row]:
-        """The rows of `pairs.csv`."""
+        """Returns the rows of `pairs.csv`."""
         return tables.as_dicts(self._workspace, "pairs")
 
     def cases(self) -> list[Row]:
-        """The rows of `cases.csv`."""
+        """Returns the rows of `cases.csv`."""
         return tables.as_dicts(self._workspace, "cases")
 
     def group_rows(self) -> list[Row]:
-        """The rows of `groups.csv`."""
+        """Returns the rows of `groups.csv`."""
         return tables.as_dicts(self._workspace, "groups")
 
     def keep_list(self) -> list[Row]:
@@ -93,7 +93,10 @@ class Archive:
             return [row._asdict() for row in keep_list(self._workspace, compute.workers)]
 
     def picture(self, pair: Mapping[str, Any]) -> Picture:
-        """A slice of each scan in a row of `pairs`, side by side. A notebook shows it."""
+        """Draws a slice of each scan in a row of `pairs`, side by side.
+
+        A notebook shows the picture, and its `png` holds the bytes.
+        """
         with self._workspace.db() as db:
             found = pair_between(db, int(pair["scan_id_a"]), int(pair["scan_id_b"]))
         if not (found and found.a.measured and found.b.measured):
@@ -103,7 +106,7 @@ class Archive:
     def group_labels(
         self, samples: Iterable[Location | Named], *, confirmed_only: bool = False
     ) -> list[int]:
-        """A number for each file or record, as the `groups` of scikit-learn's splitters.
+        """Numbers each file or record, for the `groups` of scikit-learn's splitters.
 
         One person's samples share it, and so do relatives'. An unchecked sample is an error.
         """
@@ -124,11 +127,16 @@ class Archive:
         return [numbers.setdefault(id(families[record]), len(numbers)) for record in records]
 
     def groups(self) -> list[Group]:
+        """Lists the records that are known to be one person.
+
+        Each group has its `records`, the `cases` that joined them, and as `conflicts` the cases
+        between them that a reviewer rejected.
+        """
         with self._workspace.db() as db:
             return Linkage(db).groups()
 
     def visits(self) -> list[VisitView]:
-        """Lists every visit with its identity, each record's in order."""
+        """Lists every visit with its `record`, `session`, `identity` and `reason`."""
         with self._workspace.db() as db:
             return find_visits(db, OWNER).visits
 
@@ -140,7 +148,9 @@ class Archive:
     ) -> Leakage:
         """Finds the people who are in more than one split, and the records that were not checked.
 
-        Undecided and Maybe cases count as links, unless `confirmed_only`.
+        Undecided and Maybe cases count as links, unless `confirmed_only`. The result's `leaks`
+        says nothing of the records in its `unchecked`, so test both. `partly_checked` lists the
+        unchecked records that also have a checked scan.
         """
         assignments = _assignments(splits)
         with self._workspace.db() as db:
@@ -199,7 +209,7 @@ class Archive:
         return dealing.repair(families, assignments)
 
     def training_cases(self) -> list[Record]:
-        """The records in the `imagesTr` of nnU-Net or Decathlon datasets."""
+        """Lists the records in the `imagesTr` folders of nnU-Net or Decathlon datasets."""
         held = select(RecordRow.dataset, RecordRow.subject).select_from(SourceRow).join(RecordRow)
         with self._workspace.db() as db:
             rows = db.execute(held.where(SourceRow.label.contains("/imagesTr")))
@@ -223,7 +233,7 @@ def audit(
     config: Location | None = None,
     progress: bool = True,
 ) -> Archive:
-    """Does what `dejascan audit` does, and returns the results."""
+    """Does what `dejascan audit` does, and returns the results as an `Archive`."""
     from .audit import audit as run  # slow to import
 
     if not (paths := list(map(Path, sources))):
@@ -241,7 +251,8 @@ def audit(
 def compare(a: Any, b: Any, *, spacing: Sequence[float] | None = None) -> "Outcome":
     """Does what `dejascan compare` does. Each scan is a path, a nibabel image or an array.
 
-    An array's axes point right, forward and up, and `spacing` gives its voxels' size in mm.
+    An array's axes point right, forward and up, and `spacing` gives its voxels' size in mm. The
+    result has a `verdict`, a `score`, a `reason` and a `picture`.
     """
     from .compare import as_path
     from .compare import compare as run
@@ -264,6 +275,6 @@ def _record(named: Named) -> Record:
 
 
 def read_splits(path: str | Path) -> list[Assignment]:
-    """Reads a CSV with the columns dataset, subject and split. Splits are put in lower case."""
+    """Reads a table with the columns dataset, subject and split. Splits are put in lower case."""
     rows = read_table(Path(path), ("dataset", "subject", "split"))
     return [(Record(row["dataset"], row["subject"]), row["split"].lower()) for _, row in rows]

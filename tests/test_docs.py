@@ -1,6 +1,5 @@
 """The manual is held against the code, and its commands are run."""
 
-import json
 import os
 import re
 import sys
@@ -11,9 +10,9 @@ from pydicom.pixels import get_decoder
 
 from dejascan.adapters.dicom import sr
 from dejascan.adapters.network import dimse_client, scp
-from dejascan.service.config.file import help_of, load_settings, sections
-from dejascan.service.web import json_api, visits_api
+from dejascan.service.config.file import load_settings
 from demo.servers import free_port
+from manual.reference import with_reference
 from support import ROOT, blob, run, save
 
 
@@ -33,21 +32,10 @@ def rows(text):
     ]
 
 
-def test_every_setting_is_documented_as_it_is():
-    parts = dict(re.findall(r"## `\[(\w+)[^\n]*(.*?)(?=\n## )", page("configuration"), re.S))
-    assert list(parts) == [name for name, *_ in sections()]
-    for name, model, _ in sections():
-        expected = []
-        for key, field in model.model_fields.items():
-            default = (
-                "required"
-                if field.is_required()
-                else ""
-                if field.default in (None, [], {})
-                else f"`{json.dumps(field.default)}`"
-            )
-            expected.append([f"`{key}`", default, help_of(field)])
-        assert rows(parts[name])[1:] == expected
+@pytest.mark.parametrize("name", ["api", "commands", "configuration"])
+def test_the_reference_is_that_of_the_code(name):
+    assert with_reference(page(name)) == page(name), "run `make docs`"
+    assert with_reference(page(name).replace("| `", "| ")) != page(name).replace("| `", "| ")
 
 
 def test_the_conformance_statement():
@@ -84,17 +72,8 @@ def test_the_conformance_statement():
     assert [fact for fact in facts if fact not in text] == []
 
 
-def test_the_json_api_is_documented():
-    calls = {
-        f"`{min(route.methods)} {route.path}`"
-        for part in (json_api, visits_api)
-        for route in part.router.routes
-    }
-    assert calls == {row[0] for row in rows(page("api")) if "/api/" in row[0]}
-
-
-def test_links_lead_somewhere():
-    for file in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+def test_links_into_the_manual_lead_somewhere():
+    for file in ROOT.glob("*.md"):
         targets = re.findall(r"\]\((?!http)([^)#]+)", file.read_text("utf-8"))
         assert [target for target in targets if not (file.parent / target).exists()] == []
 
@@ -108,7 +87,7 @@ def test_the_commands_run(tmp_path, request, manual):
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = "".join(
         block
-        for name in ("deployment", "datasets", "reports", "review", "visits")
+        for name in ("deployment", "datasets", "reports", "review", "visits", "cases", "operations")
         if (root / "docs" / f"{name}.md").exists()
         for block in blocks(name, "sh", root)
     )

@@ -89,10 +89,18 @@ def test_the_compose_file_needs_a_password_and_publishes_on_loopback():
 def test_the_demo(with_orthanc):
     if with_orthanc and not orthanc_program():
         lacking("install orthanc and orthanc-dicomweb")
-    script = f"import demo.__main__ as d; d.orthanc_program = lambda: {with_orthanc}; d.main()"
-    shown = run(sys.executable, "-c", script, cwd=ROOT, input="").stdout
+    script = (
+        f"import demo.__main__ as d, demo.archive as a; a.orthanc_program = lambda: {with_orthanc}"
+    )
+    shown = run(sys.executable, "-c", f"{script}; d.main()", cwd=ROOT, input="").stdout
     assert "synthetic" in shown
-    assert re.findall(r"SR for DEMO-0(\d)", shown) == list("123678")
+    assert re.findall(r"SR for DEMO-0(\d)", shown) == list("123789")
+    assert sorted(re.findall(r"\nCase \d: (.*)", shown)) == [
+        "Altered copy (DEMO-02, DEMO-08)",
+        "Misfiled visit (DEMO-04, DEMO-05)",
+        "Same person, two IDs (DEMO-01, DEMO-07)",
+        "Same person, two IDs (DEMO-03, DEMO-09)",
+    ]
 
 
 @pytest.mark.parametrize("password", ['a"b\\c ${HOME} ü', '"quoted"', "12345", "null"])

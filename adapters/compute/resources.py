@@ -1,5 +1,6 @@
 """The cores and memory that this process may use, which under SLURM or Docker are not all."""
 
+import ctypes
 import math
 import os
 from pathlib import Path
@@ -32,6 +33,12 @@ def memory_bytes() -> int:
     limits += [int(limit) for (limit,) in _cgroup_limits("memory.max")]
     megabytes = _slurm("MEM_PER_NODE") + [each * cores() for each in _slurm("MEM_PER_CPU")]
     return min(limits + [limit << 20 for limit in megabytes])
+
+
+def release_memory() -> None:
+    """Gives freed memory back. glibc would keep what was taken in many small pieces."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _slurm(name: str) -> list[int]:

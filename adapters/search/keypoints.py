@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 import faiss
 import numpy as np
+from faiss.contrib.ivf_tools import add_preassigned
 
 from dejascan.models.fingerprint import DESCRIPTOR_SIZE
 
@@ -15,11 +16,12 @@ SCANS_A_LIST = 2  # about 350 descriptors
 LISTS_SEARCHED = 6
 SAMPLED_A_LIST = 12
 EXHAUSTIVE_LISTS = 2000  # above this many, the nearest lists are found by a graph
+ADDING_BREADTH = 8  # of the walk through that graph: it then finds the nearest list 97 times in 100
 REGIONS = 512
 MAX_KEYPOINTS = 4096  # a descriptor's label holds its scan's ID and, below this, how many that has
 
 
-def empty_keypoint_index(sample: Sequence[bytes], total: int) -> faiss.Index:
+def empty_keypoint_index(sample: Sequence[bytes], total: int) -> faiss.IndexIVF:
     """An inverted file that suits `total` scans like those of the sample."""
     points = _rows(sample)
     lists = min(total // SCANS_A_LIST, len(points) // SAMPLED_A_LIST)
@@ -43,11 +45,15 @@ def empty_keypoint_index(sample: Sequence[bytes], total: int) -> faiss.Index:
     return index
 
 
-def add_keypoints(index: faiss.Index, descriptors: Sequence[bytes], ids: Sequence[int]) -> None:
+def add_keypoints(index: faiss.IndexIVF, descriptors: Sequence[bytes], ids: Sequence[int]) -> None:
     counts = _counts(descriptors)
     labels = np.array(ids, np.int64) * MAX_KEYPOINTS + counts
     order = _by_region(rows := _rows(descriptors))
-    index.add_with_ids(rows[order], labels.repeat(counts)[order])
+    graph = isinstance(faiss.downcast_index(index.quantizer), faiss.IndexHNSW)
+    (hasty := faiss.SearchParametersHNSW()).efSearch = ADDING_BREADTH
+    lists = index.quantizer.search(rows := rows[order], 1, params=hasty if graph else None)[1][:, 0]
+    labels = labels.repeat(counts)[order]  # FAISS keeps only a pointer, so this needs a name
+    add_preassigned(index, rows, lists, ids=labels)
 
 
 def overlaps(

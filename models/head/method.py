@@ -39,6 +39,10 @@ class HeadMri(IdentityMethod):
     def version(self) -> str:
         return f"{VERSION} {self.encoder_digest}".strip()
 
+    @property
+    def finds_own_copies(self) -> bool:
+        return not self.encoder and self.min_cosine <= HeadMri.min_cosine
+
     def applies(self, preview: Preview) -> bool:
         extent = preview.extent
         sides_fit = EXTENTS_MM[0] <= extent.min() <= extent.max() <= EXTENTS_MM[1]

@@ -7,17 +7,17 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import func, select
+from sqlalchemy import false, select
 from sqlalchemy.orm import Session, aliased
 
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import ScanRow
+from dejascan.adapters.db.schema import ScanRow, SignatureRow
 from dejascan.models.types import Matcher
 
 from ..store.scans import COMPARABLE, PENDING, Scan, load_scans
 from ..workers.jobs import run_together
 from ..workers.pool import Compute
-from ..workers.search import Neighbours, search_index
+from ..workers.search import Neighbours, Query, search_index
 from ..workspace import Workspace
 from .comparisons import ALL_PAIRS_UP_TO, Comparisons
 from .index import entries
@@ -33,27 +33,49 @@ Searched = list[tuple[Scan, dict[Matcher, Neighbours] | Exception]]
 Proposer = Generator[Candidate, Result | None, None]  # is sent each candidate's result
 
 
-def search(
-    workspace: Workspace, db: Session, compute: Compute, segments: list[Path], scans: Sequence[Scan]
-) -> Searched:
-    """Finds each measured scan's neighbours, leaving out those that only its own record has.
+class Search:
+    """The searches of one check, for which the index holds every pending scan."""
 
-    Embeddings are not held against those of later batches, which will find these as surely.
-    """
-    by_id = {e.id: e for e in entries(db, [s.fingerprint_id for s in scans if s.fingerprint_id])}
-    searched = [
-        (scan, by_id[scan.fingerprint_id]) for scan in scans if scan.fingerprint_id in by_id
-    ]
-    unshared = _unshared(db, {scan.record_id for scan, _ in searched})
-    done = select(func.max(ScanRow.fingerprint_id)).where(~PENDING)
-    last = max([db.scalar(done) or 0, *by_id])
-    work = partial(
-        search_index, segments, workspace.methods, workspace.settings.compute.device, last
-    )
-    queries = ((scan, (entry, unshared[scan.record_id] | {entry.id})) for scan, entry in searched)
-    together = max(math.ceil(len(searched) / compute.width), MIN_SEARCHED)
-    found = dict(run_together(compute.workers, work, queries, together))
-    return [(scan, found[scan]) for scan, _ in searched]
+    def __init__(
+        self, workspace: Workspace, db: Session, compute: Compute, segments: list[Path], many: bool
+    ) -> None:
+        """Among `many` scans, well-measured heads may be spared the search of their keypoints.
+
+        Their embeddings find each other. Any other scan finds them by its own keypoints, as long
+        as it has yet to be checked.
+        """
+        self._workspace, self._db, self._compute, self._segments = workspace, db, compute, segments
+        names = [method.name for method in workspace.methods if method.finds_own_copies]
+        self._spared = select(SignatureRow.fingerprint_id).where(
+            SignatureRow.method.in_(names), SignatureRow.well_measured
+        )
+        is_spared = self._spared.where(SignatureRow.fingerprint_id == ScanRow.fingerprint_id)
+        others = select(ScanRow.id).where(COMPARABLE, ~PENDING, ScanRow.fingerprint_id > 0)
+        if not many or db.scalar(others.where(~is_spared.exists()).limit(1)):
+            self._spared = self._spared.where(false())
+
+    def neighbours(self, scans: Sequence[Scan]) -> Searched:
+        """Finds each measured scan's neighbours, leaving out those that only its own record has.
+
+        Embeddings are not held against those of later batches, which will find these as surely.
+        """
+        db, workspace = self._db, self._workspace
+        ids = [scan.fingerprint_id for scan in scans if scan.fingerprint_id]
+        by_id = {entry.id: entry for entry in entries(db, ids)}
+        searched = [(s, by_id[s.fingerprint_id]) for s in scans if s.fingerprint_id in by_id]
+        unshared = _unshared(db, {scan.record_id for scan, _ in searched})
+        spared = set(db.scalars(self._spared.where(SignatureRow.fingerprint_id.in_(ids))))
+        queries = (
+            (scan, Query(entry, unshared[scan.record_id] | {entry.id}, entry.id in spared))
+            for scan, entry in searched
+        )
+        checked = select(ScanRow.fingerprint_id).where(~PENDING, ScanRow.fingerprint_id > 0)
+        last = max([db.scalar(checked.order_by(ScanRow.fingerprint_id.desc()).limit(1)) or 0, *ids])
+        device = workspace.settings.compute.device
+        work = partial(search_index, self._segments, workspace.methods, device, last)
+        together = max(math.ceil(len(searched) / self._compute.width), MIN_SEARCHED)
+        found = dict(run_together(self._compute.workers, work, queries, together))
+        return [(scan, found[scan]) for scan, _ in searched]
 
 
 def _unshared(db: Session, record_ids: set[int]) -> dict[int, set[int]]:

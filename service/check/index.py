@@ -9,6 +9,7 @@ import numpy as np
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
+from dejascan.adapters.compute.resources import release_memory
 from dejascan.adapters.db.engine import in_parts
 from dejascan.adapters.db.schema import DescriptorsRow, FingerprintRow, SignatureRow
 from dejascan.adapters.db.values import JobState
@@ -92,6 +93,7 @@ class LiveIndex:
         sampled = ids[:: min(1 + len(ids) // MIN_SAMPLED, SAMPLED_EVERY)]
         sample = [entry for part in in_parts(sampled) for entry in entries(db, part)]
         write_segment(folder, parts(), sample, len(ids), self._workspace.methods)
+        release_memory()
 
 
 def prune_index(workspace: Workspace, db: Session, *, thoroughly: bool = False) -> None:

@@ -18,7 +18,7 @@ from ..store.sources import INCOMPLETE, SOURCE_STATES, SourceEvent
 from ..workers.pool import Compute
 from ..workers.progress import Progress
 from ..workspace import Workspace
-from .candidates import find_similar, search
+from .candidates import Search, find_similar
 from .comparisons import Comparisons
 from .decide import Decider
 from .exact import find_identical
@@ -48,6 +48,7 @@ def check_scans(
         segments = live.updated(db, set(filter(None, pending)), progress)
         if not pending:
             return
+        search = Search(workspace, db, compute, segments, many=len(pending) > BATCH)
         components, done = Components(), 0
         progress("Checking", done, len(pending))
         while scans := load_scans(db, PENDING, limit=BATCH):
@@ -55,7 +56,7 @@ def check_scans(
             verifier = Verifier(workspace, compute.workers, found)
             find_identical(db, scans, found)
             verify_outdated(verifier, found)
-            find_similar(db, search(workspace, db, compute, segments, scans), verifier, found)
+            find_similar(db, search.neighbours(scans), verifier, found)
             find_shared_uids(db, scans, verifier, found)
             find_in_other_visits(db, scans, verifier, found)
             find_mixed(workspace, db, scans, compute.workers, found)

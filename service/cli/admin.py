@@ -15,12 +15,12 @@ from .terminal import say
 
 commands = typer.Typer()
 
-Backup = Annotated[Path, typer.Argument(help="A tar file.")]
+Backup = Annotated[Path, typer.Argument(help="The backup, which is a tar file.")]
 
 
 @commands.command()
 def init(workspace: Folder) -> None:
-    """Make a workspace with a commented configuration."""
+    """Make a workspace, with a configuration file that explains every setting."""
     from ..config.file import commented_config
     from ..workspace import CONFIG_NAME
 
@@ -33,7 +33,7 @@ def init(workspace: Folder) -> None:
 
 @commands.command()
 def doctor(workspace: Folder, config: Config = None) -> None:
-    """Test the disk, the device, the ports and each connection. Exits with 1 on a fault."""
+    """Test the disk, the GPU, the ports and each connection. Exits with 1 if any test fails."""
     from ..admin.doctor import examine
 
     healthy = True
@@ -49,7 +49,7 @@ def status(
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the backlog, checks, cases, sweeps and outbox."""
+    """Show what waits, what failed, how many cases are open, and how each PACS is doing."""
     from ..admin.status import overall_status
 
     now = overall_status(opened(workspace, config))
@@ -87,7 +87,7 @@ def explain(
     workspace: Folder,
     config: Config = None,
 ) -> None:
-    """Say which checks a patient's series got, or why none. Also asks each PACS."""
+    """Say which checks a patient's series got, or why they got none. It also asks each PACS."""
     from ..admin.explain import explain
 
     lines = explain(opened(workspace, config), name.strip())
@@ -98,7 +98,7 @@ def explain(
 
 @commands.command()
 def release(workspace: Folder, config: Config = None) -> None:
-    """Let the SRs from first sweeps go. Look at their cases first."""
+    """Send the SRs that were held back after the first sweep. Look at their cases first."""
     from ..sr.plan import release_baseline
 
     count = release_baseline(opened(workspace, config))
@@ -124,16 +124,16 @@ def replay(workspace: Folder, config: Config = None) -> None:
 
 @commands.command()
 def forget(
-    dataset: str,
-    subject: str,
+    dataset: Annotated[str, typer.Argument(help="The record's dataset.")],
+    subject: Annotated[str, typer.Argument(help="Its patient or subject ID.")],
     workspace: Folder,
     config: Config = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for confirmation.")] = False,
     allow_again: Annotated[
-        bool, typer.Option("--allow-again", help="Take this record in again.")
+        bool, typer.Option("--allow-again", help="Accept new scans of a forgotten record again.")
     ] = False,
 ) -> None:
-    """Remove a record for good. What was derived from it goes too, and it stays refused."""
+    """Remove a record and all that was made from it, and refuse its scans from now on."""
     from dejascan.models.types import Record
 
     from ..admin.forget import forget

@@ -36,7 +36,7 @@ def evaluate(
         ),
     ] = None,
 ) -> None:
-    """Audit, then measure matching. Each record is taken for one person."""
+    """Audit your scans, and measure how well heads match. Each record counts as one person."""
     from dejascan.adapters.formats.audit_paths import check_audit_paths
     from dejascan.adapters.formats.patterns import Patterns
 
@@ -69,10 +69,18 @@ def train(
     preset: Annotated[
         Preset, typer.Option(help="`small` suits two cores; `paper` needs a GPU.")
     ] = Preset.SMALL,
-    epochs: Annotated[int | None, typer.Option(min=1, help="Instead of the preset's.")] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    epochs: Annotated[
+        int | None,
+        typer.Option(min=1, help="Train for this many epochs, and not for the preset's."),
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, help="Another number gives another random split.")
+    ] = 0,
 ) -> None:
-    """Audit, then train HAPPEN's encoder on the T1 heads. An interrupted run resumes."""
+    """Audit your scans, and train a neural network to tell their T1 heads apart.
+
+    The network is the one published with HAPPEN. If a run is interrupted, the next one resumes it.
+    """
     from dejascan.adapters.formats.audit_paths import check_audit_paths
     from dejascan.adapters.formats.patterns import Patterns
 

@@ -10,14 +10,17 @@ if TYPE_CHECKING:
     from ..workspace import Workspace
 
 WORKSPACE = typer.Option(
-    "--workspace", "-w", envvar="DEJASCAN_WORKSPACE", help="The folder with all state."
+    "--workspace",
+    "-w",
+    envvar="DEJASCAN_WORKSPACE",
+    help="The folder in which dejascan keeps everything.",
 )
 Folder = Annotated[Path, WORKSPACE]
 Config = Annotated[
     Path | None,
     typer.Option(
         envvar="DEJASCAN_CONFIG",
-        help="A TOML file of settings, if not the workspace's dejascan.toml.",
+        help="Read the settings from this file, and not from the workspace's dejascan.toml.",
     ),
 ]
 Sources = Annotated[
@@ -25,15 +28,24 @@ Sources = Annotated[
 ]
 Out = Annotated[Path, typer.Argument(help="The file to write.")]
 Include = Annotated[
-    list[str] | None, typer.Option(help="Take only paths that match, such as '*_T1w.nii.gz'.")
+    list[str] | None,
+    typer.Option(help="Take only the paths that match a pattern such as '*_T1w.nii.gz'."),
 ]
-Exclude = Annotated[list[str] | None, typer.Option(help="Leave out paths that match.")]
+Exclude = Annotated[
+    list[str] | None, typer.Option(help="Leave out the paths that match this pattern.")
+]
 Pattern = Annotated[
-    str, typer.Option(help="Where paths name the record, as in '{dataset}/{subject}/{session}'.")
+    str,
+    typer.Option(
+        help="Say where the names stand in a path, as in '{dataset}/{subject}/{session}'."
+    ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Work on this Dask cluster.")
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="Do the work on the Dask cluster that has this scheduler."
+    ),
 ]
 
 

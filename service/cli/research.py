@@ -24,7 +24,7 @@ def links(
         bool, typer.Option("--replace", help="Drop the links imported before.")
     ] = False,
 ) -> None:
-    """Import links that the site already knows. They raise no case."""
+    """Import records that you know to be one person or relatives, so that they make no case."""
     from ..cases.gather import gather_cases
     from ..cases.known_links import import_links
 
@@ -41,9 +41,9 @@ def export_codes(
     out: Out,
     workspace: Folder,
     config: Config = None,
-    dataset: Annotated[list[str] | None, typer.Option(help="Only this dataset.")] = None,
+    dataset: Annotated[list[str] | None, typer.Option(help="Export only this dataset.")] = None,
 ) -> None:
-    """Write codes for another site. They hold no images or IDs."""
+    """Write a file by which another site can find copies of your scans. It has no IDs."""
     from ..reports import exchange
 
     count = exchange.export_codes(here := opened(workspace, config), out, dataset or ())
@@ -53,7 +53,9 @@ def export_codes(
 
 @commands.command()
 def check_codes(
-    codes: Annotated[Path, typer.Argument(help="What another site exported.")],
+    codes: Annotated[
+        Path, typer.Argument(help="The file that another site wrote with `export-codes`.")
+    ],
     workspace: Folder,
     config: Config = None,
 ) -> None:
@@ -69,13 +71,13 @@ def check_codes(
 
 @commands.command()
 def profile(
-    dataset: str,
+    dataset: Annotated[str, typer.Argument(help="The dataset to describe.")],
     workspace: Folder,
     config: Config = None,
     source: Annotated[list[str] | None, typer.Option(help="Where its scans came from.")] = None,
     handling: Annotated[str, typer.Option(help="What was done about duplicates.")] = "",
 ) -> None:
-    """Print a dataset's provenance profile as JSON."""
+    """Print as JSON where a dataset came from, what it overlaps, and what was decided."""
     from ..reports.provenance import provenance_profile
 
     print(

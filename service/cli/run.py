@@ -76,17 +76,18 @@ def serve(workspace: Folder, config: Config = None) -> None:
 def sweep(
     workspace: Folder,
     names: Annotated[
-        list[str] | None, typer.Argument(help="PACS or folders in the configuration.")
+        list[str] | None, typer.Argument(help="A PACS or folder that the configuration names.")
     ] = None,
     config: Config = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only estimate what a PACS would send.")
     ] = False,
     any_hour: Annotated[
-        bool, typer.Option("--any-hour", help="Also outside the PACS's hours.")
+        bool,
+        typer.Option("--any-hour", help="Sweep even outside the hours that are set for the PACS."),
     ] = False,
 ) -> None:
-    """Sweep now. Exits with 1 if anything could not be fetched."""
+    """Fetch and check what is new in a PACS or folder. Exits with 1 if a fetch failed."""
     from ..audit import sweep_now
     from ..intake.sweep import describe_sweep
     from ..reports.tables import write_reports

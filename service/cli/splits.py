@@ -38,7 +38,8 @@ def leakage(
 ) -> None:
     """Name each person on both sides of a split.
 
-    Exits with 1 on a leak, else with 2 if a listed record was not checked in full.
+    Exits with 1 if there is such a person. Otherwise it exits with 2 if a listed record was not
+    checked in full.
     """
     from ..api import Archive, read_splits
 
@@ -59,7 +60,8 @@ def overlap(
 ) -> None:
     """Audit a training set and a test set, and name each person who is in both.
 
-    Exits with 1 if there is one, else with 2 if anything in them could not be checked.
+    Exits with 1 if there is one. Otherwise it exits with 2 if anything in them could not be
+    checked.
     """
     from dejascan.adapters.formats.audit_paths import absolute, check_audit_paths
     from dejascan.adapters.formats.patterns import Patterns
@@ -88,7 +90,7 @@ def split(
     workspace: Folder,
     config: Config = None,
     shares: Annotated[
-        str, typer.Option(help="Names and sizes of the splits.")
+        str, typer.Option(help="The names of the splits, and their relative sizes.")
     ] = "train=8,val=1,test=1",
     folds: Annotated[
         int | None, typer.Option(min=2, help="Make this many equal folds instead.")
@@ -107,10 +109,10 @@ def split(
     repair: Annotated[
         Path | None, typer.Option(help="Start from this split, and move as few records as can be.")
     ] = None,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Another number gives another random split.")] = 0,
     confirmed_only: ConfirmedOnly = False,
 ) -> None:
-    """Write leak-free splits or folds. Relatives stay together too."""
+    """Write splits or folds that keep each person, and each family, on one side."""
     from dejascan.adapters.formats.csv_files import write_table
 
     from ..api import Archive, read_splits

@@ -10,26 +10,36 @@ from .terminal import say
 
 commands = typer.Typer(help="Manage who may log in.", no_args_is_help=True)
 
+Name = Annotated[str, typer.Argument(help="The name that the user logs in with.")]
+
 
 @commands.command()
 def add(
-    name: str,
+    name: Name,
     workspace: Folder,
     config: Config = None,
     reviewer: Annotated[
-        list[str] | None, typer.Option(help="A dataset to decide cases in, or '*'.")
+        list[str] | None,
+        typer.Option(help="A dataset whose cases the user may decide. '*' means all."),
     ] = None,
     viewer: Annotated[
-        list[str] | None, typer.Option(help="A dataset to see cases in, or '*'.")
+        list[str] | None,
+        typer.Option(help="A dataset whose cases the user may see. '*' means all."),
     ] = None,
     no_password: Annotated[
-        bool, typer.Option("--no-password", help="For a proxy's or a token's user.")
+        bool,
+        typer.Option(
+            "--no-password", help="Set no password, as the user comes by a proxy or a token."
+        ),
     ] = False,
     create: Annotated[
         bool, typer.Option("--create", help="Make the workspace if there is none yet.")
     ] = False,
 ) -> None:
-    """Add a user, or replace one's password and grants. The password is asked for, or piped in."""
+    """Add a user, or replace a user's password and roles.
+
+    It asks for the password, or reads it from standard input.
+    """
     from ..review.accounts import ALL_DATASETS, OWNER, grants_of, save_user
     from ..review.views import datasets
     from ..workspace import CONFIG_NAME
@@ -50,7 +60,7 @@ def add(
 
 @commands.command("list")
 def list_users(workspace: Folder, config: Config = None) -> None:
-    """Show users and their grants."""
+    """List the users and their roles."""
     from ..review.accounts import all_users
 
     with opened(workspace, config).db() as db:
@@ -59,7 +69,7 @@ def list_users(workspace: Folder, config: Config = None) -> None:
 
 
 @commands.command()
-def remove(name: str, workspace: Folder, config: Config = None) -> None:
+def remove(name: Name, workspace: Folder, config: Config = None) -> None:
     """Remove a user with their logins and tokens. Their decisions stay."""
     from ..review.accounts import remove_user
 
@@ -69,7 +79,7 @@ def remove(name: str, workspace: Folder, config: Config = None) -> None:
 
 
 @commands.command()
-def token(name: str, workspace: Folder, config: Config = None) -> None:
+def token(name: Name, workspace: Folder, config: Config = None) -> None:
     """Print a new API token, which lasts until the user is added again or removed."""
     from ..review.accounts import issue_token
 

@@ -35,8 +35,8 @@ def submit(
 ) -> None:
     """Take in one visit, and say whether it shows the subject's own person.
 
-    Exits with 1 if the visit is in a case, else with 3 if it could not be judged. A bad upload
-    gives 2, and none of it is kept.
+    Exits with 1 if the visit is in a case. Otherwise it exits with 3 if the visit could not be
+    judged. A bad upload gives 2, and none of it is kept.
     """
     from ..cases.wording import TITLES
     from ..intake.uploads import Submission

@@ -20,12 +20,13 @@ from ..review.verdicts import Verdict, may_see_upload, verdict_on
 from ..store.uploads import is_concluded
 from ..workspace import Workspace
 from .dependencies import Database, Here, Log, User
-from .json_api import Number
+from .json_api import Limit, Number, Offset, OneDataset
 
 POLL_SECONDS = 0.03
 
 router = APIRouter(prefix="/api")
 
+_BY_IDENTITY = Query(description="Only the visits with this identity.")
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the verdict.")]
 
 
@@ -45,12 +46,13 @@ class VisitList:
 def list_visits(
     db: Database,
     user: User,
-    dataset: str = "",
-    subject: str = "",
-    identity: IdentityStatus | Literal[""] = "",
-    offset: Annotated[int, Query(ge=0)] = 0,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    dataset: OneDataset = "",
+    subject: Annotated[str, Query(description="Only those of this subject.")] = "",
+    identity: Annotated[IdentityStatus | Literal[""], _BY_IDENTITY] = "",
+    offset: Offset = 0,
+    limit: Limit = 100,
 ) -> VisitList:
+    """Lists visits with their identities, and counts the visits of each identity."""
     found = find_visits(db, user, dataset, subject, identity=identity)
     return VisitList(len(found.visits), found.identities, found.visits[offset : offset + limit])
 
@@ -62,14 +64,20 @@ async def submit(
     workspace: Here,
     user: User,
     log: Log,
-    dataset: str,
-    subject: str,
-    session: str,
+    dataset: Annotated[str, Query(description="The trial or site.")],
+    subject: Annotated[str, Query(description="The subject's ID there.")],
+    session: Annotated[str, Query(description="The visit, such as `baseline`.")],
     name: Annotated[str, Query(min_length=1, max_length=255, description="The body's file name.")],
-    replace: bool = False,
+    replace: Annotated[
+        bool, Query(description="Remove what was sent for this visit before.")
+    ] = False,
     wait: Wait = 50,
 ) -> Verdict | Waiting:
-    """The body is one volume, DICOM, zip or tar file."""
+    """Submits a visit, and returns its verdict. The body is one volume, DICOM, zip or tar file.
+
+    You need the reviewer role for the dataset. A bad upload gets 400, with the reason. If the
+    verdict is not ready in time, the reply is 202, and its `Location` header says where to ask.
+    """
     visit = Submission.of(dataset, subject, session, replace=replace)
     if not user.decides([visit.record.dataset]):
         raise HTTPException(403, "Submitting takes the reviewer role for the dataset.")
@@ -95,6 +103,7 @@ async def submit(
 async def get_upload(
     number: Number, response: Response, workspace: Here, db: Database, user: User, wait: Wait = 0
 ) -> Verdict | Waiting:
+    """Returns the verdict on an upload as things now stand, or 202 if it is not ready."""
     if not await asyncio.to_thread(may_see_upload, db, user, number):
         raise HTTPException(404, "There is no such upload in the datasets that you may see.")
     return await _verdict(workspace, user, number, wait, response)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +20,16 @@ from .device import on_device
 MAX_NEIGHBOURS = 500  # as in HAPPEN
 
 Neighbours = list[int]  # fingerprint IDs, best first
-Query = tuple[Entry, Collection[int]]  # with the fingerprints that it is to ignore
 _Scored = tuple[np.ndarray, np.ndarray]  # IDs and their scores
 
 _mapped: dict[Path, Segment] = {}
+
+
+class Query(NamedTuple):
+    entry: Entry
+    ignored: Collection[int] = ()  # fingerprints
+    # Its keypoints are searched for only if its embedding finds a sure match.
+    by_embedding: bool = False
 
 
 def search_index(
@@ -33,7 +40,8 @@ def search_index(
         del _mapped[folder]
     _mapped.update({folder: Segment(folder) for folder in folders if folder not in _mapped})
     segments = [_mapped[folder] for folder in folders]
-    entries, ignored = zip(*queries, strict=True)
+    entries, ignored, spared = zip(*queries, strict=True)
+    descriptors = [b"" if own else e.descriptors for e, own in zip(entries, spared, strict=True)]
     inverted = [segment.keypoints for segment in segments]
     by_embedding: list[list[_Scored]] = [[] for _ in entries]
     for method in methods:
@@ -51,7 +59,9 @@ def search_index(
             found = overlaps(inverted, list(own.values()), [ignored[n] for n in own])
         for n, scored in zip(own, found, strict=True):
             by_embedding[n].append(scored)
-    by_keypoints = overlaps(inverted, [entry.descriptors for entry in entries], ignored)
+            if spared[n] and set(scored[0][scored[1] >= method.sure_affinity]) - {*ignored[n]}:
+                descriptors[n] = entries[n].descriptors
+    by_keypoints = overlaps(inverted, descriptors, ignored)
     by_code = near_codes([s.codes for s in segments], [e.code for e in entries], MAX_NEIGHBOURS)
     return [
         {

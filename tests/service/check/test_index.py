@@ -6,7 +6,7 @@ from dejascan.adapters.search.segment import ids_in
 from dejascan.models.types import Record
 from dejascan.service.admin.forget import forget
 from dejascan.service.check import index, run
-from support import blob, changed, flagged, head, manifest
+from support import blob, changed, flagged, head, manifest, table
 
 BODY = blob(99, (44, 44, 30))
 MIRRORED = changed(BODY, BODY.voxels[::-1])
@@ -63,3 +63,17 @@ def test_a_forgotten_scan_leaves_even_a_large_index(tmp_path, workspace, audited
     assert segments(workspace) == {}
     out = audited(manifest(tmp_path / "B", [("d", "B", MIRRORED)]))
     assert (flagged(out), list(segments(workspace).values())) == ([("copy", "A", "B")], [3])
+
+
+@pytest.mark.parametrize("copy_first", [False, True])
+def test_a_head_and_a_copy_that_is_no_head_meet_in_a_large_audit(
+    tmp_path, audited, monkeypatch, copy_first
+):
+    monkeypatch.setattr(run, "BATCH", 1)
+    swapped = changed(head(1), head(1).voxels.transpose(2, 0, 1))
+    listed = [manifest(tmp_path / "copy", [("d", "copy", swapped)])]
+    if copy_first:
+        audited(*listed)
+    out = audited(*listed, manifest(tmp_path / "heads", [("d", str(n), head(n)) for n in (1, 2)]))
+    assert [pair["routes"] for pair in table(out, "pairs")] == ["keypoints"]
+    assert flagged(out) == [("copy", "1", "copy")]

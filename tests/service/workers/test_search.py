@@ -6,7 +6,7 @@ import pytest
 from dejascan.adapters.search.segment import Entry, as_vectors, write_segment
 from dejascan.models.head.method import HeadMri, mirrored
 from dejascan.models.types import Matcher
-from dejascan.service.workers.search import search_index
+from dejascan.service.workers.search import Query, search_index
 
 ALL = 10**9
 
@@ -33,7 +33,9 @@ def searcher(folder, *parts, gate=0.28):
     folders = [folder / os.fsdecode(b"caf\xe9 %d" % n) for n in range(len(parts))]
     for own, part in zip(folders, parts, strict=True):
         write_segment(own, [part[:2], part[2:]], part, len(part), [HeadMri()])
-    return lambda *queries, last=ALL: search_index(folders, [HeadMri(gate)], "cpu", last, queries)
+    return lambda *queries, last=ALL: search_index(
+        folders, [HeadMri(gate)], "cpu", last, [Query(*query) for query in queries]
+    )
 
 
 @pytest.mark.parametrize("count", [3, 300, 4400])  # one list, some, and enough to need the graph
@@ -75,3 +77,10 @@ def test_neighbours_are_limited_to_500(tmp_path):
     one = entry(0, np.random.default_rng(0))
     search = searcher(tmp_path, [Entry(n, one.code, one.embeddings, b"") for n in range(700)])
     assert len(search((one, ()))[0][Matcher.EMBEDDING]) == 500
+
+
+def test_a_spared_scan_s_keypoints_are_searched_only_beside_a_sure_match(tmp_path):
+    a, b, other = (entry(n, np.random.default_rng(n)) for n in (1, 2, 3))
+    unlike, alike = (Entry(9, other.code, own.embeddings, b.descriptors) for own in (other, a))
+    found = searcher(tmp_path, [a, b])((unlike, (), True), (alike, (), True), (alike, {1}, True))
+    assert [own[Matcher.KEYPOINTS] for own in found] == [[], [2], []]

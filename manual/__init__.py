@@ -1,0 +1,1 @@
+"""Makes the parts of `docs/` that come from the code: the reference, and the pictures."""
