@@ -41,15 +41,15 @@ from demo.heads import synthetic_head
 from . import alterations
 from .common import DEJASCAN, print_table, real_volumes, run, save, seconds
 from .generated_scans import link_files, stand_in_for_reading
+from .multiplied import multiply
 
 NEW_SCANS = 7
-MOST_AUDITED = 200_000
 CT_EVERY = 5
 
 
 def main(scratch: Path) -> None:
     prepare(scratch)
-    for count in map(int, os.environ.get("SCANS", "10000 100000").split()):
+    for count in map(int, os.environ.get("SCANS", "100000").split()):
         measure(scratch, count)
 
 
@@ -89,35 +89,35 @@ def _plant(folder: Path, number: int, row: dict[str, str]) -> str:
 
 
 def measure(scratch: Path, count: int) -> None:
-    """An archive of more than `MOST_AUDITED` scans is taken as checked, and only added to."""
     home = scratch / str(count)
     shutil.copytree(scratch / "alone", out := home / "workspace", copy_function=shutil.copy)
     workspace, modelled = Workspace(out), Workspace(scratch / "modelled")
     with workspace.db() as db, modelled.db() as other:
         planted, models = {(p.a.label, p.b.label) for p in load_pairs(db)}, load_scans(other)
         link_files(models, count - len(load_scans(db)), home / "data")
-        if count <= MOST_AUDITED:
-            db.execute(delete(PairRow))
-            db.execute(delete(ComparisonRow))
-            db.commit()
+        db.execute(delete(PairRow))
+        db.execute(delete(ComparisonRow))
+        db.commit()
     with closing(Pipeline(workspace)) as pipeline:
         queue_paths(workspace, pipeline, [home / "data"], Patterns(), silently)
-    stand_in_for_reading(workspace, models, modelled, checked=count > MOST_AUDITED)
-    if count > MOST_AUDITED:
-        with closing(Pipeline(workspace)) as pipeline:
-            rows = [("Building the index, s", seconds(pipeline.check))]
-    else:
-        rows = _audited(workspace, [scratch / "planted.csv", home / "data"], planted)
-    (new := home / "new").mkdir()
-    for number in range(1 + NEW_SCANS):
-        save(synthetic_head(number), new / f"{number}.nii")
-    rows += [
+    stand_in_for_reading(workspace, models, modelled)
+    rows = _audited(workspace, [scratch / "planted.csv", home / "data"], planted)
+    print_table((f"{count:,} scans", ""), rows + served(workspace, count))
+    multiply(workspace, 10)
+    print_table((f"{10 * count:,} scans", ""), served(workspace, 10 * count))
+
+
+def served(workspace: Workspace, count: int) -> list[tuple[str, object]]:
+    out = workspace.folder
+    (new := out.with_name(f"new among {count}")).mkdir()
+    for person in range(count, count + 1 + NEW_SCANS):
+        save(synthetic_head(person), new / f"{person}.nii")
+    return [
         ("A service's peak memory, GB", _watched([sys.executable, "-m", __name__, out, new])[1]),
         ("`status`, s", seconds(lambda: run(*DEJASCAN, "status", "-w", out), 3)),
         ("Database, kB a scan", (out / "dejascan.sqlite").stat().st_size / count / 1e3),
         ("Index, kB a scan", sum(map(size_of, workspace.index.iterdir())) / count / 1e3),
     ]
-    print_table((f"{count:,} scans", ""), rows)
 
 
 def _audited(workspace: Workspace, sources: list[Path], planted: set) -> list[tuple[str, object]]:
@@ -182,7 +182,9 @@ def _audit_with_clocks() -> None:
 
     LiveIndex.updated = clocked("Building the index", LiveIndex.updated)
     Search.neighbours = clocked("Searching", Search.neighbours)
-    check_run.find_similar = clocked("Verifying the search's candidates", check_run.find_similar)
+    check_run.find_similar = clocked(
+        "Searching, and verifying what is proposed", check_run.find_similar
+    )
     check_run.find_mixed = clocked("Verifying within records", check_run.find_mixed)
     atexit.register(lambda: print_table(("Step", "Seconds"), spent.items()))
     cli.main()

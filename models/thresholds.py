@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-VERIFIER_VERSION = 4
+VERIFIER_VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -128,4 +128,5 @@ class Gates:
 
 
 SHIPPED = Thresholds()
+STRICTEST = Thresholds(scans=100_000_000)  # beyond any archive
 GATES = Gates()

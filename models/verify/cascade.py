@@ -2,7 +2,7 @@
 
 The cascade runs from cheap to dear: an identity method's quick look, agreement of keypoints on a
 transform, registration of the previews, and last the noise of the scans themselves. It stops once
-the shipped thresholds would call the evidence a match.
+the evidence is a match, and asks an identity method too where a larger archive would need more.
 """
 
 from collections.abc import Collection, Iterator
@@ -16,7 +16,7 @@ from ..evidence import Evidence, Noise, Overlay, as_transform, stretch_of
 from ..identity import IdentityMethod, Screening
 from ..imaging.loaded_scan import LoadedScan
 from ..methods import METHODS
-from ..thresholds import GATES, SHIPPED
+from ..thresholds import GATES, SHIPPED, STRICTEST
 from ..types import Matcher
 from ..volume import Volume, unpadded
 from .describe_copy import describe_copy
@@ -51,7 +51,7 @@ def verify(
         matchers = set(matchers) - {Matcher.KEYPOINTS}
     evidence = compare_images(a, b, matchers, screening)
     for method, own in zip(methods, screenings, strict=True):
-        if own.worth_comparing and not match_of(evidence, SHIPPED):
+        if own.worth_comparing and not match_of(evidence, STRICTEST):
             evidence = with_identity(evidence, method, a, b)
     if earlier and earlier.noise and not evidence.noise and not _originals(a, b):
         return replace(evidence, noise=earlier.noise) if evidence.overlay else earlier

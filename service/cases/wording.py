@@ -69,11 +69,11 @@ STATUSES = {
     CaseStatus.RESOLVED: "Resolved",
 }
 CHECKS = {
-    "exact": "The same voxel values",
-    "copy_code": "Copies on the same grid",
-    "keypoints": "Altered copies and rescans, by keypoints",
-    **{method.name: f"The same person, by {method.anatomy}" for method in METHODS},
-    "mixed_record": "Fit to show two people under one ID",
+    "exact": "For exact copies",
+    "copy_code": "For copies with small changes",
+    "keypoints": "For cropped, turned or mirrored copies",
+    **{method.name: f"For the same person, by {method.anatomy}" for method in METHODS},
+    "mixed_record": "For another person under the same ID",
 }
 
 

@@ -26,6 +26,7 @@ from .verifier import Candidate, Result, Verifier, is_match
 
 # A matcher's neighbours are verified best first, until this many have proved to be strangers.
 MAX_STRANGERS = {Matcher.EMBEDDING: 6, Matcher.KEYPOINTS: 4, Matcher.COPY_CODE: 3}
+ONE_WAY_STRANGERS = 12  # by keypoints, where the neighbours will not search for the scan in turn
 BEST_OF_A_RECORD = 4  # scans of one other record that a scan is registered to
 MIN_SEARCHED = 32  # scans a job, as each job reads all embeddings
 
@@ -53,6 +54,9 @@ class Search:
         others = select(ScanRow.id).where(COMPARABLE, ~PENDING, ScanRow.fingerprint_id > 0)
         if not many or db.scalar(others.where(~is_spared.exists()).limit(1)):
             self._spared = self._spared.where(false())
+            self.max_strangers = MAX_STRANGERS
+        else:
+            self.max_strangers = MAX_STRANGERS | {Matcher.KEYPOINTS: ONE_WAY_STRANGERS}
 
     def neighbours(self, scans: Sequence[Scan]) -> Searched:
         """Finds each measured scan's neighbours, leaving out those that only its own record has.
@@ -90,8 +94,11 @@ def _unshared(db: Session, record_ids: set[int]) -> dict[int, set[int]]:
     return found
 
 
-def find_similar(db: Session, searched: Searched, verifier: Verifier, found: Comparisons) -> None:
+def find_similar(
+    db: Session, scans: Sequence[Scan], search: Search, verifier: Verifier, found: Comparisons
+) -> None:
     """Verifies in rounds of one candidate from each scan, so that timing changes no result."""
+    searched, limits = search.neighbours(scans), search.max_strangers
     found.failures |= {
         s.id: f"searching the index: {e}" for s, e in searched if isinstance(e, Exception)
     }
@@ -101,9 +108,11 @@ def find_similar(db: Session, searched: Searched, verifier: Verifier, found: Com
         other
         for _, neighbours in proposed
         for matcher, best in neighbours.items()
-        for other in best[: MAX_STRANGERS[matcher] + 1]
+        for other in best[: limits[matcher] + 1]
     )
-    results: dict[Proposer, Result | None] = {_propose(*s, holders, found): None for s in proposed}
+    results: dict[Proposer, Result | None] = {
+        _propose(*s, limits, holders, found): None for s in proposed
+    }
     while results:
         candidates = {}
         for proposer, result in results.items():
@@ -136,7 +145,11 @@ class _Holders:
 
 
 def _propose(
-    scan: Scan, neighbours: dict[Matcher, Neighbours], holders: _Holders, found: Comparisons
+    scan: Scan,
+    neighbours: dict[Matcher, Neighbours],
+    limits: dict[Matcher, int],
+    holders: _Holders,
+    found: Comparisons,
 ) -> Proposer:
     """Proposes one neighbour after another, and notes the evidence that comes back."""
     listed = {matcher: set(best) for matcher, best in neighbours.items()}
@@ -145,7 +158,7 @@ def _propose(
     for matcher, best in neighbours.items():
         strangers = 0
         for other in best:
-            if strangers >= MAX_STRANGERS[matcher]:
+            if strangers >= limits[matcher]:
                 break
             if other not in matches:
                 partners = [

@@ -15,7 +15,7 @@ from dejascan.adapters.db.schema import DescriptorsRow, FingerprintRow, Signatur
 from dejascan.adapters.db.values import JobState
 from dejascan.adapters.search.segment import Entry, ids_in, size_of, write_segment
 
-from ..store.index import list_segments, listed_segments
+from ..store.index import are_whole, list_segments, listed_segments
 from ..workers.progress import Progress
 from ..workspace import Workspace
 
@@ -51,7 +51,7 @@ class LiveIndex:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._ids: dict[Path, np.ndarray] = {}  # of each segment, as the last update left them
+        self._ids: dict[Path, np.ndarray] = {}  # of each segment
 
     def updated(self, db: Session, wanted: Collection[int], progress: Progress) -> list[Path]:
         """Returns the segments of all fingerprints, after adding those of `wanted` that it lacks.
@@ -60,14 +60,12 @@ class LiveIndex:
         """
         listed = listed_segments(self._workspace, db)
         sizes = {folder: size for folder, size in listed.items() if size_of(folder) == size}
-        held, self._ids = self._ids, {}  # an interruption must leave nothing taken for complete
+        held = {f: self._ids[f] if f in self._ids else ids_in(f) for f in sizes}
         measured = select(FingerprintRow.id).filter_by(job_state=JobState.DONE)
-        if held and held.keys() == sizes.keys():
-            new = _without(np.array(sorted(wanted), int), held.values())
-            parts = in_parts(new.tolist())
+        if whole := are_whole(db, sizes):
+            parts = in_parts(_without(np.array(sorted(wanted), int), held.values()).tolist())
             new = _array(db, *(measured.where(FingerprintRow.id.in_(part)) for part in parts))
         else:
-            held = {folder: ids_in(folder) for folder in sizes}
             new = _without(_array(db, measured), held.values())
         while len(new) and held and _merges(len(held[next(reversed(held))]), len(new)):
             new = np.union1d(held.popitem()[1], new)
@@ -76,6 +74,8 @@ class LiveIndex:
             self._write(db, folder, new, start, progress)
             held[folder], sizes[folder] = ids_in(folder), size_of(folder)
             list_segments(self._workspace, db, {folder: sizes[folder] for folder in held})
+        if len(new) or not whole:
+            list_segments(self._workspace, db, {f: sizes[f] for f in held}, whole=True)
         self._ids = held
         return list(held)
 

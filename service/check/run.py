@@ -56,7 +56,7 @@ def check_scans(
             verifier = Verifier(workspace, compute.workers, found)
             find_identical(db, scans, found)
             verify_outdated(verifier, found)
-            find_similar(db, search.neighbours(scans), verifier, found)
+            find_similar(db, scans, search, verifier, found)
             find_shared_uids(db, scans, verifier, found)
             find_in_other_visits(db, scans, verifier, found)
             find_mixed(workspace, db, scans, compute.workers, found)

@@ -196,7 +196,7 @@ class ComputeSettings(Section):
 
     device: Annotated[Literal["auto", "cpu", "cuda"], _ANY_CASE] = "auto"
     """Where workers compute: `cpu`, `cuda`, or `auto` for a GPU if there is one. Each worker on a
-    GPU needs 3 GiB of its memory, and those that do not fit use the CPU."""
+    GPU needs 3 GiB of the card's memory and of the machine's. Those that do not fit use the CPU."""
     workers: int | None = Field(default=None, ge=1)
     """Worker processes. By default, one for each core that the process may use, as far as its
     memory allows 1 GiB for each."""

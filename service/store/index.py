@@ -12,6 +12,7 @@ from dejascan.adapters.db.state import get_state, set_state
 from ..workspace import Workspace
 
 _STATE = "index 1"  # a new layout of the files gets a new number, and is then built afresh
+_WHOLE = "index whole"  # the list, as it last was when it lacked no fingerprint
 
 
 def listed_segments(workspace: Workspace, db: Session) -> dict[Path, int]:
@@ -20,14 +21,27 @@ def listed_segments(workspace: Workspace, db: Session) -> dict[Path, int]:
     return {workspace.index / name: size for name, size in listed.items()}
 
 
-def list_segments(workspace: Workspace, db: Session, segments: Mapping[Path, int]) -> None:
+def list_segments(
+    workspace: Workspace, db: Session, segments: Mapping[Path, int], *, whole: bool = False
+) -> None:
     """Commits the list, and then removes every other folder."""
-    set_state(db, _STATE, json.dumps({folder.name: size for folder, size in segments.items()}))
+    for name in (_STATE, _WHOLE) if whole else (_STATE,):
+        set_state(db, name, _written(segments))
     db.commit()
     for folder in set(workspace.index.glob("*")) - segments.keys():
         shutil.rmtree(folder, ignore_errors=True)  # NFS keeps files that a worker still maps
 
 
+def are_whole(db: Session, segments: Mapping[Path, int]) -> bool:
+    """Whether these held all fingerprints at the last check, so that none has been taken away."""
+    return get_state(db, _WHOLE) == _written(segments)
+
+
+def _written(segments: Mapping[Path, int]) -> str:
+    return json.dumps({folder.name: size for folder, size in segments.items()})
+
+
 def unlist_segments(db: Session) -> None:
     """Has the whole index built again."""
-    set_state(db, _STATE, "")
+    for name in (_STATE, _WHOLE):
+        set_state(db, name, "")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
 
+from dejascan.adapters.compute.resources import memory_bytes
 from dejascan.adapters.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 GPU_BATCH = 8  # scans that a worker measures at once
 GPU_BYTES = 3 << 30  # of a card's memory for each worker, which holds such a batch
+HOST_BYTES = 3 << 30  # of the machine's memory for each such worker, as CUDA takes its share
 
 
 @cache
@@ -27,9 +29,10 @@ def find_device(wanted: str) -> str:
     problem = "torch finds no GPU"
     if wanted != "cpu" and torch.cuda.is_available():
         try:
-            place, card = divmod(int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count())
+            worker = int(os.environ.get("LOCAL_RANK", 0))
+            place, card = divmod(worker, torch.cuda.device_count())
             room = torch.cuda.get_device_properties(card).total_memory // GPU_BYTES
-            if place >= max(room, 1):
+            if worker and (place >= room or worker >= memory_bytes() // HOST_BYTES):
                 return "cpu"
             torch.cuda.set_device(card)
             (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).sum().item()
@@ -48,10 +51,13 @@ def on_device(wanted: str, work: Callable[[str], T]) -> T:
     if (device := find_device(wanted)) != "cpu":
         try:
             return work(device)
-        except RuntimeError as error:
+        except Exception as error:  # noqa: BLE001 - the CPU raises what is not the GPU's fault
             log.warning("The GPU failed (%s), so the CPU takes over", _first_line(error))
     return work("cpu")
 
 
 def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+    """Only torch's own errors are quoted, as others may hold a path."""
+    return (
+        str(error).partition("\n")[0] if isinstance(error, RuntimeError) else type(error).__name__
+    )

@@ -10,15 +10,18 @@ from scipy import ndimage
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from dejascan.models.ct import landmarks
 from dejascan.models.decision import match_of
 from dejascan.models.features.extract import measure
 from dejascan.models.head import translation
 from dejascan.models.head.method import HeadMri
+from dejascan.models.imaging.cosines import cosines_above
 from dejascan.models.imaging.preview import as_grid, make_preview
 from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import Contrast, Kind, Matcher
 from dejascan.models.verify.cascade import verify
 from dejascan.models.verify.different_people import tell_apart
+from demo.chests import synthetic_chest
 from support import blob, changed, head, loaded
 
 DEVICE = "meta"  # only as a name
@@ -54,11 +57,16 @@ class Pretending(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def test_measuring_keeps_to_its_device(monkeypatch):
-    previews = [make_preview(volume) for volume in (head(1), head(2), blob(1, (44, 44, 30)))]
-    network = copy.deepcopy(translation.shipped_translator("cpu"))
+def on_device(network):
+    network = copy.deepcopy(network)
     for layer in network.modules():
         layer._parameters = {n: p.data.as_subclass(OnDevice) for n, p in layer._parameters.items()}
+    return network
+
+
+def test_measuring_keeps_to_its_device(monkeypatch):
+    previews = [make_preview(volume) for volume in (head(1), head(2), blob(1, (44, 44, 30)))]
+    network = on_device(translation.shipped_translator("cpu"))
     monkeypatch.setattr(translation, "shipped_translator", lambda *_: network)
     with Pretending():
         found = measure(previews, DEVICE)
@@ -78,3 +86,31 @@ def test_verifying_keeps_to_its_device():
     assert type(scans[0].image.values) is OnDevice
     assert match_of(copied, SHIPPED).kind is Kind.COPY
     assert strangers.identity.score < 0.2
+
+
+def test_previews_and_the_search_keep_to_their_device():
+    stored = np.eye(8, dtype=np.int8) * 100
+    with Pretending():
+        preview = make_preview(head(1), DEVICE)
+        query, row, _ = cosines_above(
+            0.5,
+            np.eye(8, dtype="f")[[6, 2]],
+            stored,
+            np.full(8, 0.01, "f"),
+            HeadMri().cosines,
+            DEVICE,
+        )
+    assert (preview.voxels == make_preview(head(1)).voxels).all()
+    assert sorted(zip(query, row, strict=True)) == [(0, 6), (1, 2)]
+
+
+def test_cts_keep_to_their_device(monkeypatch):
+    volumes = synthetic_chest(3), synthetic_chest(3, 1)
+    scans = [replace(loaded(volume), device=DEVICE) for volume in volumes]
+    network = on_device(landmarks.shipped_describer("cpu"))
+    monkeypatch.setattr(landmarks, "shipped_describer", lambda *_: network)
+    with Pretending():
+        (found,) = measure([scans[0].preview], DEVICE)
+        evidence = verify(*scans, list(Matcher))
+    assert list(found.signatures) == ["ct"]
+    assert match_of(evidence, SHIPPED).kind is Kind.SAME_PERSON

@@ -22,6 +22,7 @@ def cards(monkeypatch):
     """Two of 7 GiB. Lists those that were chosen."""
     chosen, card = [], SimpleNamespace(total_memory=7 << 30)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(device, "memory_bytes", lambda: 64 << 30)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
     monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
@@ -32,6 +33,9 @@ def cards(monkeypatch):
 def test_workers_share_the_cards_while_their_memory_lasts(cards, monkeypatch):
     found = [monkeypatch.setenv("LOCAL_RANK", str(n)) or find_device("cuda") for n in range(6)]
     assert (found, cards) == (["cuda"] * 4 + ["cpu"] * 2, [0, 1, 0, 1])
+    monkeypatch.setattr(device, "memory_bytes", lambda: 7 << 30)
+    found = [monkeypatch.setenv("LOCAL_RANK", str(n)) or find_device("cuda") for n in range(3)]
+    assert found == ["cuda", "cuda", "cpu"]
 
 
 def test_auto_falls_back_from_a_gpu_that_torch_cannot_run(cards, monkeypatch, caplog):
@@ -56,7 +60,11 @@ def test_a_missing_gpu_ends_the_run_and_blames_no_scan(tmp_path, audited, monkey
 
 @pytest.mark.parametrize(
     ("error", "calls"),
-    [(torch.OutOfMemoryError, [3, 1, 1, 1]), (RuntimeError, [3, -1, -1, -1])],
+    [
+        (torch.OutOfMemoryError, [3, 1, 1, 1]),
+        (RuntimeError, [3, -1, -1, -1]),
+        (TypeError, [3, -1, -1, -1]),
+    ],
 )
 def test_a_gpu_s_failure_costs_no_scan(tmp_path, monkeypatch, error, calls):
     """A stand-in for a GPU that manages one scan at a time. Batches on the CPU count negative."""
