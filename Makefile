@@ -37,7 +37,7 @@ lint: install
 
 docs: install
 	$(BIN)/python -m manual.reference
-	$(BIN)/mkdocs build -q
+	$(BIN)/mkdocs build
 
 pictures: install
 	$(BIN)/python -m manual.pictures

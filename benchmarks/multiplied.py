@@ -34,7 +34,7 @@ def multiply(workspace: Workspace, times: int) -> None:
                 db.execute(insert(table).from_select(table.c.keys(), _copied_rows(table, copy)))
             for key in keys:
                 for part in ("preview", "features"):
-                    os.link(path(key, part), path(f"{key}{copy}", part))
+                    os.link(path(key, part), path(f"{key}+{copy}", part))
             for folder in originals:
                 _copy_segment(folder, new := Path(f"{folder}{copy}"), copy * STEP)
                 segments[new] = size_of(new)
@@ -42,7 +42,7 @@ def multiply(workspace: Workspace, times: int) -> None:
 
 
 def _copied_rows(table: Table, copy: int) -> object:
-    changes: dict = dict.fromkeys(_IDS, copy * STEP) | dict.fromkeys(_NAMES, str(copy))
+    changes: dict = dict.fromkeys(_IDS, copy * STEP) | dict.fromkeys(_NAMES, f"+{copy}")
     columns = (c + changes[c.name] if c.name in changes else c for c in table.c)
     return select(*columns).where(table.primary_key.columns[0] < STEP)
 

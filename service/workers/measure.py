@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from dejascan.adapters.errors import UnreadableError
+from dejascan.adapters.errors import SetupError, UnreadableError
 from dejascan.adapters.storage.fingerprints import FingerprintStore
 from dejascan.models.fingerprint import Fingerprint, Preview
 from dejascan.models.methods import Methods
@@ -42,7 +42,9 @@ def measure_read(
     found: dict[str, Fingerprint] = {}
     try:
         found = _measure(store, device, methods, previews)
-    except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+    except (OSError, SetupError):
+        raise
+    except Exception as error:  # noqa: BLE001 - it comes again, and is then listed for its scan
         log.warning("A batch could not be measured (%s)", type(error).__name__)
     return [
         [replace(s, preview=None, fingerprint=found.get(s.fingerprint_key or "")) for s in own]

@@ -3,13 +3,18 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from benchmarks.alterations import window
 from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.ct import comparison
 from dejascan.models.ct.comparison import compare_cts
+from dejascan.models.decision import match_of
+from dejascan.models.thresholds import SHIPPED, STRICTEST
 from dejascan.models.training.ct_rescans import simulate_rescan, windowed
-from dejascan.models.types import Kind
+from dejascan.models.types import Kind, Matcher
+from dejascan.models.verify.cascade import verify
+from demo.chests import synthetic_chest
 from support import is_mixed, kind_of, loaded
 
 HEADS = ("openkbp/kbp_pt_39", "openkbp/kbp_pt_94")
@@ -86,3 +91,12 @@ def test_a_score_near_the_bar_is_the_mean_of_both_orders(ct, monkeypatch):
     assert abs(one_way[0] - one_way[1]) > 0.001 and kind_of(a, b) is None
     monkeypatch.setattr(comparison, "GATES", replace(comparison.GATES, ct_near_the_bar=(0, 1)))
     assert compare_cts(a, b)[0].score == pytest.approx(np.mean(one_way))
+
+
+def test_an_overlay_that_is_only_just_enough_still_matches_in_a_large_archive():
+    chest = synthetic_chest(3)
+    smoothed = replace(chest, voxels=ndimage.gaussian_filter(chest.voxels, 0.9))
+    evidence = verify(loaded(chest), loaded(smoothed), list(Matcher))
+    overlaid = replace(evidence, identity=None)
+    assert match_of(overlaid, SHIPPED) and not match_of(overlaid, STRICTEST)
+    assert match_of(evidence, STRICTEST).kind is Kind.SAME_PERSON
