@@ -1,4 +1,4 @@
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # PyTorch's CPU build is several GB smaller. The GPU profile passes no options, and gets CUDA.
 ARG TORCH_OPTIONS="--index-url https://download.pytorch.org/whl/cpu"
@@ -6,8 +6,10 @@ ARG TORCH_OPTIONS="--index-url https://download.pytorch.org/whl/cpu"
 COPY constraints.txt /source/
 RUN pip install --no-cache-dir --no-deps ${TORCH_OPTIONS} "$(grep '^torch==' /source/constraints.txt)"
 COPY . /source
-RUN pip install --no-cache-dir -c /source/constraints.txt /source \
-    && rm -r /source \
+# pyjpegls is compiled.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ \
+    && pip install --no-cache-dir -c /source/constraints.txt /source \
+    && rm -r /source /var/lib/apt/lists \
     && useradd --uid 1000 dejascan \
     && install -d -m 700 -o dejascan /workspace
 

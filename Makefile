@@ -1,6 +1,6 @@
 # Every target sets up what it needs, in .venv.
 
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 # A strict editable install links each file, so it is repeated when a folder's files change.
@@ -56,4 +56,5 @@ migration: install
 	$(BIN)/python -m dejascan.adapters.db.migrations adapters/db/migrations "$(NAME)"
 
 constraints: install
-	$(BIN)/pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+	$(BIN)/pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//' \
+		| grep -Ev '^(cuda-|nvidia-|triton)' > constraints.txt

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import pydicom
 import requests
@@ -24,8 +24,6 @@ ORTHANC_FILES = Path(__file__).parents[1] / "orthanc"
 DICOMWEB_PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 LOOPBACK = "127.0.0.1"
 
-T = TypeVar("T")
-
 
 def free_port() -> int:
     """From below the range that the system hands to outgoing connections."""
@@ -36,7 +34,7 @@ def free_port() -> int:
                 return port
 
 
-def wait_for(condition: Callable[[], T], seconds: float = 90) -> T:
+def wait_for[T](condition: Callable[[], T], seconds: float = 90) -> T:
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:

@@ -3,13 +3,10 @@
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from ..errors import UserError
 from .processes import WorkerError, Workers
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 CONNECT_SECONDS = 15
 MAX_JOBS = 1024
@@ -30,7 +27,7 @@ class Cluster(Executor):
             raise UserError(f"No Dask scheduler answers at {address}.") from error
         self._threads = ThreadPoolExecutor(MAX_JOBS, "cluster")
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return self._threads.submit(self._run, partial(fn, *args, **kwargs))
 
     def threads(self) -> int:
@@ -50,7 +47,7 @@ class Cluster(Executor):
         self._threads.shutdown(wait)
 
 
-def _isolated(job: Callable[[], T], timeout: float) -> T:
+def _isolated[T](job: Callable[[], T], timeout: float) -> T:
     """Runs the job in a process of its own, on a Dask worker.
 
     Dask's own threads could not be ended, nor survive a decoder's crash.

@@ -4,14 +4,11 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from sqlalchemy import URL, Engine, create_engine, event, inspect, text
 from sqlalchemy.exc import ArgumentError
 
 from ..errors import UserError
-
-T = TypeVar("T")
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 BUSY_SECONDS = 120
@@ -68,6 +65,6 @@ def _configure_sqlite(journal: str, connection: sqlite3.Connection, _: object) -
     connection.execute("PRAGMA secure_delete = ON")
 
 
-def in_parts(values: Sequence[T]) -> Iterator[Sequence[T]]:
+def in_parts[T](values: Sequence[T]) -> Iterator[Sequence[T]]:
     """Cuts the values into parts that are each short enough for one query."""
     return (values[n : n + MAX_PARAMETERS] for n in range(0, len(values), MAX_PARAMETERS))

@@ -44,7 +44,9 @@ def _centroids(sample: Sequence[bytes], total: int) -> np.ndarray:
     lists, rng = min(total // CODES_A_LIST, len(sample)), np.random.default_rng(0)
     if lists <= LISTS_SEARCHED:
         return _rows([bytes(CODE_BITS // 8)])
-    codes = _rows([sample[n] for n in rng.permutation(len(sample))[: SAMPLED_A_LIST * lists]])
+    codes = _rows(
+        [sample[n] for n in rng.permutation(len(sample))[: SAMPLED_A_LIST * lists].tolist()]
+    )
     centroids = codes[:lists].copy()
     for _ in range(ROUNDS):
         nearest = faiss.knn_hamming(codes, centroids, 1)[1][:, 0]

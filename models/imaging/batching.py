@@ -1,18 +1,15 @@
 """Groups volumes into batches, so that a GPU gets few large operations instead of many small."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from .grid import Grid
 
-T = TypeVar("T")
-
 MAX_PADDING = 4  # a batch's box may be this many times its smallest volume's, in voxels and in mm
 
 
-def in_batches(
+def in_batches[T](
     work: Callable[[Grid], Sequence[T]],
     images: Sequence[Grid],
     kind: Callable[[Grid], Hashable] = lambda image: None,

@@ -138,7 +138,7 @@ def _resampling(
     extent: np.ndarray, spacing: np.ndarray, step: ArrayLike, sigma: ArrayLike
 ) -> tuple[np.ndarray, np.ndarray]:
     """The blur that is still to be added, and the shape."""
-    missing = np.square(sigma) - np.square(VOXEL_BLUR * spacing)
+    missing = np.square(np.asarray(sigma)) - np.square(VOXEL_BLUR * spacing)
     return np.sqrt(missing.clip(0)), np.maximum(np.round(extent / np.asarray(step)), 2)
 
 

@@ -3,14 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from ..fingerprint import Features, Fingerprint, Preview
 from ..volume import Volume
 from .grid import Grid
 from .preview import as_grid
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class LoadedScan:
     def image(self) -> Grid:
         return as_grid(self.preview, self.device)
 
-    def derived(self, derive: Callable[["LoadedScan"], T]) -> T:
+    def derived[T](self, derive: Callable[["LoadedScan"], T]) -> T:
         """What `derive` makes of this scan, computed once."""
         if derive not in self._derived:
             self._derived[derive] = derive(self)

@@ -74,7 +74,9 @@ def fit_encoder(
     for epoch in range(done, preset.epochs):
         rng, losses = np.random.default_rng([seed, epoch]), []
         for batch in np.array_split(rng.permutation(len(subjects)), batches):
-            views = torch.stack([view for n in batch for view in _views(subjects[n], box, rng)])
+            views = torch.stack(
+                [view for n in batch.tolist() for view in _views(subjects[n], box, rng)]
+            )
             with torch.autocast(device):
                 embeddings = encoder(views.to(device))
             loss = contrastive_loss(
@@ -96,7 +98,7 @@ def fit_encoder(
 
 
 def _views(subject: Subject, box: Grid, rng: np.random.Generator) -> list[Tensor]:
-    scans = [subject[n]() for n in rng.permutation(len(subject))[:MAX_PLAIN_VIEWS]]
+    scans = [subject[n]() for n in rng.permutation(len(subject))[:MAX_PLAIN_VIEWS].tolist()]
     views = [slab(image, placed, box) for image, placed in scans]
     return views + [_augmented(scans[n % len(scans)], box, rng) for n in range(VIEWS - len(scans))]
 

@@ -73,7 +73,7 @@ def fit_translator(examples: Sequence[Example], seed: int = 0) -> nn.Module:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.006, total_steps=STEPS)
     centres = [example.brain.nonzero()[::17].numpy().copy() for example in examples]
     for _ in range(STEPS):
-        chosen = rng.integers(len(examples), size=PATCHES)
+        chosen = rng.integers(len(examples), size=PATCHES).tolist()
         patches = (_patch(examples[n], centres[n], rng) for n in chosen)
         given, wanted, brain = map(torch.stack, zip(*patches, strict=True))
         appearance = torch.stack([examples[n].appearance for n in chosen])

@@ -95,7 +95,7 @@ def _roughness(volume: Volume) -> float:
     ratios = []
     for axis in range(3):
         rows = np.moveaxis(volume.first, axis, 0)[:, ::4, ::4].astype(np.float32)
-        steps = [np.abs(rows[n:] - rows[:-n]).mean() for n in (1, 2)]
+        steps = [float(np.abs(rows[n:] - rows[:-n]).mean()) for n in (1, 2)]
         ratios.append(steps[0] / max(steps[1], 1e-30))
     return float(np.mean(ratios))
 

@@ -65,7 +65,7 @@ def _is_uncertain(correlation: float, strength: float) -> bool:
     if not FAINT < correlation < CLEAR:
         return False
     error = np.sqrt((1 / correlation**2 - 1) / (CUBES / 4))
-    return abs(strength - 1) < SHIPPED.strength_tolerance + 3 * error
+    return bool(abs(strength - 1) < SHIPPED.strength_tolerance + 3 * error)
 
 
 def is_on_lattice(mapping: np.ndarray, tolerance: float) -> bool:

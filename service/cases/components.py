@@ -1,7 +1,6 @@
 """Scans that are linked through pairs, and the records that they are filed under."""
 
 from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, aliased
@@ -12,10 +11,8 @@ from dejascan.adapters.db.schema import PairRow, ScanRow
 # More records than anyone's IDs: a phantom, a template, or a volunteer for scanner tests.
 CROWD = 20
 
-T = TypeVar("T", bound=Hashable)
 
-
-class DisjointSets(Generic[T]):
+class DisjointSets[T: Hashable]:
     """Union-find. Importing SciPy's would add a third to the start-up of every command."""
 
     def __init__(self) -> None:

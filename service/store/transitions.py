@@ -3,17 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from sqlalchemy import ColumnElement, update
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-Event = TypeVar("Event", bound=Enum)
-State = TypeVar("State", bound=Enum)
-
 
 @dataclass(frozen=True)
-class StateMachine(Generic[Event, State]):
+class StateMachine[Event: Enum, State: Enum]:
     """`table` gives, for each event, the states that it applies in and those that it leads to.
 
     An event that can lead to several states is told which by `to`.

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from importlib.metadata import version
-from typing import Annotated, TypeVar
+from typing import Annotated
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
@@ -29,7 +29,6 @@ from .json_api import Case, Filtered, Number, Search
 
 PAGE_SIZE = 100
 
-T = TypeVar("T")
 PageNumber = Annotated[int, Query(ge=1)]
 
 router = APIRouter(include_in_schema=False)
@@ -213,7 +212,7 @@ def status(show: Page, workspace: Here) -> HTMLResponse:
     return show("status.html", status=overall_status(workspace, show.user), may_export=may_export)
 
 
-def _on_page(items: Sequence[T], page: int) -> Sequence[T]:
+def _on_page[T](items: Sequence[T], page: int) -> Sequence[T]:
     return items[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
 
 

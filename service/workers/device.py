@@ -4,14 +4,12 @@ import logging
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
 
 from dejascan.adapters.compute.resources import memory_bytes
 from dejascan.adapters.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 GPU_BATCH = 8  # scans that a worker measures at once
 GPU_BYTES = 3 << 30  # of a card's memory for each worker, which holds such a batch
@@ -46,7 +44,7 @@ def find_device(wanted: str) -> str:
     return "cpu"
 
 
-def on_device(wanted: str, work: Callable[[str], T]) -> T:
+def on_device[T](wanted: str, work: Callable[[str], T]) -> T:
     """Gives `work` this process's device. What fails on a GPU is done again on the CPU."""
     if (device := find_device(wanted)) != "cpu":
         try:

@@ -7,20 +7,19 @@ from concurrent.futures import CancelledError, Executor, Future
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from dejascan.adapters.compute.processes import WorkerError
 from dejascan.adapters.errors import SetupError, UnreadableError
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
 
 SMALL_BYTES = 512 << 20  # that each worker has to itself
 AHEAD = 512  # jobs handed out before the first result is taken, so that memory stays bounded
 
 
-class Jobs(Generic[Item]):
+class Jobs[Item]:
     """Each job is `work` on a list of items. One that fails is tried again an item at a time.
 
     An item's result is what `work` gives for it, or as an exception the reason to list for it. A
@@ -53,14 +52,14 @@ class Jobs(Generic[Item]):
 
 
 @dataclass(frozen=True)
-class Room(Generic[Item]):
+class Room[Item]:
     """A job waits until those before it leave it enough memory, or until it is the only one."""
 
     bytes: int
     needed_by: Callable[[Item], int]
 
 
-def run_each(
+def run_each[Item](
     workers: Executor,
     jobs: Iterable[tuple[Item, Callable[[], Any]]],
     together: int = 1,
@@ -74,7 +73,7 @@ def run_each(
     return run_together(workers, partial(_call_each, then), jobs, together, room)
 
 
-def run_together(
+def run_together[Item](
     workers: Executor,
     work: Callable[[list[Any]], Sequence[Any]],
     arguments: Iterable[tuple[Item, Any]],
