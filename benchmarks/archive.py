@@ -29,8 +29,8 @@ from dejascan.adapters.search.segment import size_of
 from dejascan.service import cli
 from dejascan.service.audit import queue_paths
 from dejascan.service.check import run as check_run
-from dejascan.service.check.candidates import Search
 from dejascan.service.check.index import LiveIndex
+from dejascan.service.check.search import Search
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.store.pairs import load_pairs
 from dejascan.service.store.scans import load_scans

@@ -1,18 +1,17 @@
-"""`dejascan audit` and `dejascan sweep`: both queue work and see it through."""
+"""`dejascan audit`: queues the scans under some paths, and sees the work through."""
 
 import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from sqlalchemy import select
 
 from dejascan.adapters.db.schema import ScanRow, SourceRow
-from dejascan.adapters.db.values import JobState, RunCommand, SweepOutcome
-from dejascan.adapters.errors import UserError
+from dejascan.adapters.db.values import JobState, RunCommand
 from dejascan.adapters.files import durable
 from dejascan.adapters.formats.audit_paths import absolute, check_audit_paths
 from dejascan.adapters.formats.names import stem_of
@@ -23,8 +22,6 @@ from .config.settings import ComputeSettings, FolderSettings
 from .intake.dataset_names import name_dataset
 from .intake.dicom_folders import series_in
 from .intake.folders import Discovery
-from .intake.receive import Intake
-from .intake.sweep import Sweep
 from .pipeline import Pipeline
 from .reports.summary import Summary
 from .reports.tables import write_reports
@@ -119,35 +116,3 @@ def queue_paths(
     with durable(workspace.folder / "runs" / f"{run.id:04}.json") as file:
         file.write(json.dumps(saved, indent=2).encode())
     return discovery.describe(), found
-
-
-def sweep_now(
-    workspace: Workspace, names: Sequence[str], progress: Progress, *, dry_run: bool, any_hour: bool
-) -> dict[str, SweepOutcome]:
-    """Sweeps the named PACS and folders, and runs the pipeline on what they give.
-
-    Without names it sweeps those that have a schedule or, if none has one, all.
-    """
-    settings = workspace.settings
-    places = settings.folder | settings.pacs
-    if unknown := [name for name in names if name not in places]:
-        raise UserError(f"The configuration has no [pacs.{unknown[0]}] or [folder.{unknown[0]}].")
-    if not places:
-        raise UserError("The configuration names no PACS and no folder to sweep.")
-    names = names or [name for name, place in places.items() if place.sweep] or list(places)
-    swept = [name for name in names if name in settings.pacs]
-    with ExitStack() as stack:
-        pipeline = stack.enter_context(closing(Pipeline(workspace, progress)))
-        if not dry_run and any(settings.pacs[name].retrieve == "move" for name in swept):
-            with suppress(UserError):  # the running service has the port
-                stack.callback(Intake(settings, workspace.spool, workspace.forgotten).listen().stop)
-        outcomes = {
-            name: Sweep(workspace, name, dry_run, any_hour or dry_run, progress).run()
-            for name in swept
-        }
-        if dry_run:
-            return outcomes
-        for name in settings.folder.keys() & names:
-            queue_folder(workspace, pipeline, settings.folder[name], progress)
-        pipeline.run_once(reports=True)
-    return outcomes

@@ -27,7 +27,8 @@ from .cases.gather import gather_cases
 from .check.index import LiveIndex
 from .check.run import check_scans
 from .fingerprint.measure import measure_waiting
-from .fingerprint.read import WAITING_SOURCES, read_sources, remove_gone
+from .fingerprint.read import WAITING_SOURCES, read_sources
+from .fingerprint.scans import remove_gone
 from .fingerprint.upgrade import upgrade_fingerprints
 from .intake.refile import follow_folders, follow_settings
 from .intake.rejections import follow_rejections

@@ -10,22 +10,19 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
-from .config.cron import cron_trigger
+from .config.cron import next_time
 
 log = logging.getLogger(__name__)
 
 
-class OncePerTime(BaseTrigger):
-    """A job for a fixed hour runs once on the night that clocks go back, as under cron."""
+class Cron(BaseTrigger):
+    """APScheduler's own trigger counts weekdays from Monday, and ignores a change of clocks."""
 
-    def __init__(self, cron: str) -> None:
-        self._trigger, self._fixed_hour = cron_trigger(cron), "*" not in cron.split()[1]
+    def __init__(self, expression: str) -> None:
+        self._expression = expression
 
     def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime | None:
-        due = self._trigger.get_next_fire_time(previous, now)
-        while due and self._fixed_hour and due.utcoffset() != due.replace(fold=0).utcoffset():
-            due = self._trigger.get_next_fire_time(due, due)
-        return due
+        return next_time(self._expression, previous or now)
 
 
 class Schedule:
@@ -60,7 +57,7 @@ class Schedule:
         self._scheduler.add_job(run, executor="pipeline")
 
     def at(self, name: str, cron: str, job: Callable[[], object]) -> None:
-        self._scheduler.add_job(self._guarded, OncePerTime(cron), (name, job))
+        self._scheduler.add_job(self._guarded, Cron(cron), (name, job))
 
     def run(self, abandon: Callable[[], None]) -> None:
         self._scheduler.start()

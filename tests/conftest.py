@@ -13,10 +13,11 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 from dejascan.adapters.formats.patterns import Patterns
-from dejascan.service.audit import audit, sweep_now
+from dejascan.service.audit import audit
 from dejascan.service.check import verifier
 from dejascan.service.fingerprint import read
 from dejascan.service.reports.tables import write_reports
+from dejascan.service.sweep import sweep_now
 from dejascan.service.workers import pool
 from dejascan.service.workers.progress import silently
 from dejascan.service.workers.read import read_file_source

@@ -1,6 +1,6 @@
 """Descriptors in an inverted file, and the scans that their nearest neighbours vote for."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import faiss
 import numpy as np
@@ -57,13 +57,16 @@ def add_keypoints(index: faiss.IndexIVF, descriptors: Sequence[bytes], ids: Sequ
 
 
 def overlaps(
-    indexes: Sequence[faiss.Index], descriptors: Sequence[bytes], ignored: Sequence[Collection[int]]
+    indexes: Sequence[faiss.Index],
+    descriptors: Sequence[bytes],
+    ignored: Sequence[Collection[int]],
+    each: Callable = map,
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each scan, the IDs of those that it overlaps, and by how much."""
+    """For each scan, the IDs of those that it overlaps, and by how much. `each` may use threads."""
     order = _by_region(rows := _rows(descriptors))
     nearest = faiss.ResultHeap(len(rows), NEIGHBOURS)
-    for index in indexes:
-        nearest.add_result(*index.search(rows[order], NEIGHBOURS))
+    for result in each(lambda index: index.search(rows[order], NEIGHBOURS), indexes):
+        nearest.add_result(*result)
     nearest.finalize()
     back, ends = order.argsort(), _counts(descriptors).cumsum()
     found = (np.split(each[back], ends)[:-1] for each in (nearest.D, nearest.I))

@@ -55,7 +55,7 @@ def _disk(workspace: Workspace) -> str:
     if free < least:
         raise UserError(f"{free:.1f} GB free, and below {least:g} GB instances are refused")
     if workspace.folder.stat().st_mode & 0o077:
-        raise UserError(f"others can enter the workspace: chmod 700 {workspace.folder}")
+        raise UserError(f"other users can open the workspace, so run chmod 700 {workspace.folder}")
     return f"{free:.1f} GB free"
 
 

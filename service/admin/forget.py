@@ -24,7 +24,7 @@ from dejascan.adapters.files import durable
 from dejascan.models.types import Record
 
 from ..config.filing import add_forgotten, authority_of, place_of
-from ..fingerprint.read import remove_gone
+from ..fingerprint.scans import remove_gone
 from ..store.cases import mark_stale
 from ..store.records import record_row
 from ..store.sources import SOURCE_STATES, SourceEvent

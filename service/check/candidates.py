@@ -1,97 +1,25 @@
-"""Search, then verify: finds the altered copies and rescans of each scan in other records."""
+"""Verifies each scan's neighbours, which finds its altered copies and rescans in other records."""
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
-from pathlib import Path
 
-from sqlalchemy import false, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.engine import in_parts
-from dejascan.adapters.db.schema import ScanRow, SignatureRow
+from dejascan.adapters.db.schema import ScanRow
 from dejascan.models.types import Matcher
 
-from ..store.scans import COMPARABLE, PENDING, Scan, load_scans
-from ..workers.jobs import run_together
-from ..workers.pool import Compute
-from ..workers.search import Neighbours, Query, search_index
-from ..workspace import Workspace
+from ..store.scans import COMPARABLE, Scan, load_scans
+from ..workers.search import Neighbours
 from .comparisons import ALL_PAIRS_UP_TO, Comparisons
-from .index import entries
+from .search import Search
 from .strangers import plain_strangers
 from .verifier import Candidate, Result, Verifier, is_match
 
-# A matcher's neighbours are verified best first, until this many have proved to be strangers.
-MAX_STRANGERS = {Matcher.EMBEDDING: 6, Matcher.KEYPOINTS: 4, Matcher.COPY_CODE: 3}
-ONE_WAY_STRANGERS = 12  # by keypoints, where the neighbours will not search for the scan in turn
 BEST_OF_A_RECORD = 4  # scans of one other record that a scan is registered to
-MIN_SEARCHED = 32  # scans a job, as each job reads all embeddings
 
-Searched = list[tuple[Scan, dict[Matcher, Neighbours] | Exception]]
 Proposer = Generator[Candidate, Result | None, None]  # is sent each candidate's result
-
-
-class Search:
-    """The searches of one check, for which the index holds every pending scan."""
-
-    def __init__(
-        self, workspace: Workspace, db: Session, compute: Compute, segments: list[Path], many: bool
-    ) -> None:
-        """Among `many` scans, well-measured heads may be spared the search of their keypoints.
-
-        Their embeddings find each other. Any other scan finds them by its own keypoints, as long
-        as it has yet to be checked.
-        """
-        self._workspace, self._db, self._compute, self._segments = workspace, db, compute, segments
-        names = [method.name for method in workspace.methods if method.finds_own_copies]
-        self._spared = select(SignatureRow.fingerprint_id).where(
-            SignatureRow.method.in_(names), SignatureRow.well_measured
-        )
-        is_spared = self._spared.where(SignatureRow.fingerprint_id == ScanRow.fingerprint_id)
-        others = select(ScanRow.id).where(COMPARABLE, ~PENDING, ScanRow.fingerprint_id > 0)
-        if not many or db.scalar(others.where(~is_spared.exists()).limit(1)):
-            self._spared = self._spared.where(false())
-            self.max_strangers = MAX_STRANGERS
-        else:
-            self.max_strangers = MAX_STRANGERS | {Matcher.KEYPOINTS: ONE_WAY_STRANGERS}
-
-    def neighbours(self, scans: Sequence[Scan]) -> Searched:
-        """Finds each measured scan's neighbours, leaving out those that only its own record has.
-
-        Embeddings are not held against those of later batches, which will find these as surely.
-        """
-        db, workspace = self._db, self._workspace
-        ids = [scan.fingerprint_id for scan in scans if scan.fingerprint_id]
-        by_id = {entry.id: entry for entry in entries(db, ids)}
-        searched = [(s, by_id[s.fingerprint_id]) for s in scans if s.fingerprint_id in by_id]
-        unshared = _unshared(db, {scan.record_id for scan, _ in searched})
-        spared = set(db.scalars(self._spared.where(SignatureRow.fingerprint_id.in_(ids))))
-        queries = (
-            (scan, Query(entry, unshared[scan.record_id] | {entry.id}, entry.id in spared))
-            for scan, entry in searched
-        )
-        checked = select(ScanRow.fingerprint_id).where(~PENDING, ScanRow.fingerprint_id > 0)
-        last = max([db.scalar(checked.order_by(ScanRow.fingerprint_id.desc()).limit(1)) or 0, *ids])
-        device = workspace.settings.compute.device
-        work = partial(search_index, self._segments, workspace.methods, device, last)
-        together = max(math.ceil(len(searched) / self._compute.width), MIN_SEARCHED)
-        found = dict(run_together(self._compute.workers, work, queries, together))
-        return [(scan, found[scan]) for scan, _ in searched]
-
-
-def _unshared(db: Session, record_ids: set[int]) -> dict[int, set[int]]:
-    other = aliased(ScanRow)
-    shared = select(other.id).where(
-        other.fingerprint_id == ScanRow.fingerprint_id, other.record_id != ScanRow.record_id
-    )
-    own = select(ScanRow.record_id, ScanRow.fingerprint_id).where(ScanRow.record_id.in_(record_ids))
-    found: dict[int, set[int]] = defaultdict(set)
-    for record_id, fingerprint_id in db.execute(own.where(~shared.exists())):
-        found[record_id] |= {fingerprint_id} if fingerprint_id else set()
-    return found
 
 
 def find_similar(

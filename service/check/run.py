@@ -18,7 +18,7 @@ from ..store.sources import INCOMPLETE, SOURCE_STATES, SourceEvent
 from ..workers.pool import Compute
 from ..workers.progress import Progress
 from ..workspace import Workspace
-from .candidates import Search, find_similar
+from .candidates import find_similar
 from .comparisons import Comparisons
 from .decide import Decider
 from .exact import find_identical
@@ -26,6 +26,7 @@ from .index import LiveIndex
 from .mixed_records import find_mixed
 from .other_visits import find_in_other_visits
 from .outdated import verify_outdated
+from .search import Search
 from .shared_uids import find_shared_uids
 from .verifier import Verifier
 

@@ -143,7 +143,7 @@ def forget(
     if allow_again:
         for entry in (record, Record("", subject)):
             here.forgotten.discard(entry)
-        say("It will be taken in again.")
+        say("New scans of this record will be accepted again.")
     elif yes or typer.confirm("Remove this record for good?", abort=True):
         scans, reports = forget(here, record)
         gather_cases(here)

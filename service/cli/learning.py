@@ -96,4 +96,4 @@ def train(
     for name, result in trained.results.items():
         scored = result and f"mAP {result.mean_average_precision:.4f} over {result.queries} scans"
         say(f"{name.capitalize()}: {scored or 'nobody has two scans, so nothing was measured'}")
-    say(f"Wrote {out}. Hold it against the default with `dejascan evaluate --encoder {out}`.")
+    say(f"Wrote {out}. Compare it with the default by `dejascan evaluate --encoder {out}`.")

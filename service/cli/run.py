@@ -88,9 +88,9 @@ def sweep(
     ] = False,
 ) -> None:
     """Fetch and check what is new in a PACS or folder. Exits with 1 if a fetch failed."""
-    from ..audit import sweep_now
     from ..intake.sweep import describe_sweep
     from ..reports.tables import write_reports
+    from ..sweep import sweep_now
 
     here = opened(workspace, config, create=True)
     with progress_bars() as progress:

@@ -1,41 +1,21 @@
 """Cron expressions and daily time windows, in local time."""
 
 import re
-from datetime import time
-from typing import Any
+from datetime import datetime, time
 
-_DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+from cronsim import CronSim, CronSimError
 
 
-def cron_trigger(expression: str) -> Any:
-    """Makes an APScheduler trigger that reads the expression as cron does.
-
-    APScheduler itself counts weekdays from Monday, and wants both the day of the month and the
-    weekday to match, where cron wants either.
-    """
-    from apscheduler.triggers.combining import OrTrigger
-    from apscheduler.triggers.cron import CronTrigger
-
+def next_time(expression: str, after: datetime) -> datetime | None:
+    """When Debian's cron would next run it, which is once also on a night that clocks change."""
     try:
-        minute, hour, day, month, weekday = expression.lower().split()
-        clock = {"minute": minute, "hour": hour, "month": month}
-        weekdays = ",".join(sorted({d for part in weekday.split(",") for d in _weekdays(part)}))
-        if day.startswith("*") or weekday.startswith("*"):
-            return CronTrigger(day=day, day_of_week=weekdays, **clock)
-        return OrTrigger(
-            [CronTrigger(day=day, **clock), CronTrigger(day_of_week=weekdays, **clock)]
-        )
-    except ValueError as error:
+        *clock, weekdays = expression.split()
+        if len(clock) != 4:
+            raise ValueError
+        weekdays = re.sub(r"(?i)-(sun|0)\b", "-7", weekdays)  # as in SAT-SUN
+        return next(CronSim(" ".join([*clock, weekdays]), after), None)
+    except (CronSimError, ValueError) as error:
         raise ValueError(f'"{expression}" is not cron syntax, such as "0 2 * * *"') from error
-
-
-def _weekdays(part: str) -> list[str]:
-    span, _, step = part.replace("*", "0-6").partition("/")
-    ends = [int(end) if end.isdigit() else _DAYS.index(end) for end in span.split("-")]
-    first, last = ends[0], 7 if ends[-1] == 0 < ends[0] else ends[-1]
-    if not first <= last <= 7:
-        raise ValueError(part)
-    return _DAYS[first : last + 1 : int(step or 1)]
 
 
 def parse_hours(hours: str) -> tuple[time, time]:

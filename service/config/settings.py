@@ -4,7 +4,7 @@ import ipaddress
 import re
 import socket
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -22,7 +22,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from .cron import cron_trigger, parse_hours
+from .cron import next_time, parse_hours
 
 
 def _shaped(pattern: str, help_: str) -> AfterValidator:
@@ -70,7 +70,7 @@ Url = Annotated[
     ),
 ]
 Port = Annotated[int, Field(ge=1, le=65535)]
-Cron = Annotated[str, _parsed_by(cron_trigger)]
+Cron = Annotated[str, _parsed_by(lambda expression: next_time(expression, datetime.now()))]
 Hours = Annotated[str, _parsed_by(parse_hours)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret), Field(min_length=1)]
 

@@ -81,7 +81,9 @@ def evaluate(
     counted = (same | ~related) & ~np.eye(len(heads), dtype=bool)
     own, strangers = (np.argwhere(np.triu(counted & mask)) for mask in (same, ~same))
     if not (len(own) and len(strangers)):
-        raise UserError("Evaluating takes head MRI of two records or more, and one with two scans.")
+        raise UserError(
+            "Evaluating needs head MRI in at least two records, one of which has two scans."
+        )
 
     vectors = each("Encoding", (partial(encodings, head.scan, encoders) for head in heads))
     folds, slabs, *trained = (np.array(kind) for kind in zip(*vectors, strict=True))

@@ -92,7 +92,7 @@ def split_people(workspace: Workspace, seed: int) -> dict[str, People]:
             by_record[head.record].append(head.scan)
     if len(by_record) < MIN_PEOPLE:
         raise UserError(
-            f"Training takes T1 heads of {MIN_PEOPLE} people, and there are {len(by_record)}."
+            f"Training needs T1 heads of {MIN_PEOPLE} people, but there are {len(by_record)}."
         )
     people = list(by_record.values())
     people = [people[n] for n in np.random.default_rng(seed).permutation(len(people))]

@@ -84,7 +84,7 @@ def sizes(send: Download, db: Database, user: User) -> Response:
 @router.get("/activity.csv")
 def activity(send: Download, db: Database, user: User) -> Response:
     if not user.decides([ALL_DATASETS]):
-        raise HTTPException(403, "The activity log takes the reviewer role for all datasets.")
+        raise HTTPException(403, "Only a reviewer of all datasets may get the activity log.")
     return send("activity", ACTIVITY_COLUMNS, activity_rows(db))
 
 

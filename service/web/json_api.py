@@ -50,7 +50,7 @@ Case = Annotated[CaseRow, Depends(_case)]
 
 def _decidable(case: Case, user: User) -> CaseRow:
     if not user.decides(record.dataset for record in case.records):
-        raise HTTPException(403, "Deciding takes the reviewer role for every dataset in the case.")
+        raise HTTPException(403, "To decide, you must be a reviewer of every dataset in the case.")
     return case
 
 

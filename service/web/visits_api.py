@@ -80,7 +80,7 @@ async def submit(
     """
     visit = Submission.of(dataset, subject, session, replace=replace)
     if not user.decides([visit.record.dataset]):
-        raise HTTPException(403, "Submitting takes the reviewer role for the dataset.")
+        raise HTTPException(403, "To submit a visit, you must be a reviewer of its dataset.")
     room = min(MAX_UPLOAD_BYTES, free_bytes(workspace) / 2)
     too_large = HTTPException(413, "The upload is larger than the limit, or than the free disk.")
     if int(request.headers.get("Content-Length", 0)) > room:

@@ -8,8 +8,8 @@ from pydicom.uid import generate_uid
 
 from dejascan.adapters.formats.volume_files import read_volume
 from dejascan.models.types import Answer
-from dejascan.service.audit import sweep_now
 from dejascan.service.reports.tables import write_reports
+from dejascan.service.sweep import sweep_now
 from dejascan.service.workers.progress import silently
 from dejascan.service.workspace import Workspace
 from demo.series import dicom_series, encoded

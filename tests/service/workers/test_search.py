@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from dejascan.adapters.search.segment import Entry, as_vectors, write_segment
 from dejascan.models.head.method import HeadMri, mirrored
 from dejascan.models.types import Matcher
-from dejascan.service.workers.search import Query, search_index
+from dejascan.service.workers.search import Query, SearchJob
 
 ALL = 10**9
 
@@ -33,9 +34,8 @@ def searcher(folder, *parts, gate=0.28):
     folders = [folder / os.fsdecode(b"caf\xe9 %d" % n) for n in range(len(parts))]
     for own, part in zip(folders, parts, strict=True):
         write_segment(own, [part[:2], part[2:]], part, len(part), [HeadMri()])
-    return lambda *queries, last=ALL: search_index(
-        folders, [HeadMri(gate)], "cpu", last, [Query(*query) for query in queries]
-    )
+    job = partial(SearchJob, folders, [HeadMri(gate)], "cpu", threads=len(parts))
+    return lambda *queries, last=ALL: job(last)([Query(*query) for query in queries])
 
 
 @pytest.mark.parametrize("count", [3, 300, 4400])  # one list, some, and enough to need the graph
