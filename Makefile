@@ -7,7 +7,7 @@ INSTALLED := .venv/installed
 FOLDERS := $(shell find adapters models service -type d -not -name __pycache__)
 FILES := $(shell find $(FOLDERS) -maxdepth 1 -type f | sort | cksum)
 
-.PHONY: install demo docs pictures test test-long lint bench template migration constraints
+.PHONY: install demo docs pictures test test-slow test-long lint bench template migration constraints
 
 install: .venv/dependencies
 	@test -d build && grep -qxs "$(FILES)" $(INSTALLED) || { \
@@ -24,7 +24,10 @@ demo: install
 	$(BIN)/python -m demo
 
 test: install
-	$(BIN)/pytest -n 2 -m "not long"
+	$(BIN)/pytest -n 2 -m "not slow and not long"
+
+test-slow: install
+	$(BIN)/pytest -n 2 -m "slow and not long"
 
 test-long: install
 	$(BIN)/pytest -m long

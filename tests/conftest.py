@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
+from threadpoolctl import threadpool_limits
 
 from dejascan.adapters.formats.patterns import Patterns
 from dejascan.service.audit import audit
@@ -29,6 +30,7 @@ from support import ROOT, lacking, program, run
 RELEASED = "73804a4"  # version 0.1.0
 
 torch.set_num_threads(1)
+threadpool_limits(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -1,8 +1,10 @@
 """What tests share besides fixtures."""
 
 import csv
+import hashlib
 import io
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -20,6 +22,7 @@ from dejascan.adapters.db.schema import CaseRow
 from dejascan.models.decision import decide as decide_on
 from dejascan.models.evidence import People
 from dejascan.models.features.extract import measure
+from dejascan.models.head import template
 from dejascan.models.head.encoder import Shape
 from dejascan.models.imaging.loaded_scan import LoadedScan
 from dejascan.models.imaging.preview import make_preview
@@ -42,6 +45,7 @@ ROOT = Path(__file__).parents[1]
 PASSWORD = "correct horse battery"
 
 head = cache(synthetic_head)
+_FINGERPRINTS = {}
 
 
 def lacking(what):
@@ -105,7 +109,10 @@ def manifest(folder, rows):
 
 def loaded(volume):
     preview = make_preview(volume)
-    return LoadedScan(measure([preview], "cpu")[0], lambda: preview, lambda: volume, "cpu")
+    key = hashlib.sha256(pickle.dumps((preview, template.SHIPPED))).digest()
+    if key not in _FINGERPRINTS:  # many tests start from the same few scans
+        (_FINGERPRINTS[key],) = measure([preview], "cpu")
+    return LoadedScan(_FINGERPRINTS[key], lambda: preview, lambda: volume, "cpu")
 
 
 def kind_of(a, b, matchers=tuple(Matcher)):

@@ -79,6 +79,7 @@ def test_links_into_the_manual_lead_somewhere():
 
 
 @pytest.mark.parametrize("manual", ["today's", "released"])
+@pytest.mark.slow
 def test_the_commands_run(tmp_path, request, manual):
     root = ROOT if manual == "today's" else request.getfixturevalue(manual) / "dejascan"
     for subject, seed in enumerate((1, 1, 2, 3)):

@@ -86,6 +86,7 @@ def test_the_compose_file_needs_a_password_and_publishes_on_loopback():
 
 
 @pytest.mark.parametrize("with_orthanc", [True, False])
+@pytest.mark.slow
 def test_the_demo(with_orthanc):
     if with_orthanc and not orthanc_program():
         lacking("install orthanc and orthanc-dicomweb")

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..head.encoder import Encoder, Shape, slab, slab_box
 from ..imaging.grid import Grid
+from .precision import mixed_precision
 
 TEMPERATURE = 0.1
 VIEWS, MAX_PLAIN_VIEWS = 6, 3
@@ -77,7 +78,7 @@ def fit_encoder(
             views = torch.stack(
                 [view for n in batch.tolist() for view in _views(subjects[n], box, rng)]
             )
-            with torch.autocast(device):
+            with mixed_precision(device):
                 embeddings = encoder(views.to(device))
             loss = contrastive_loss(
                 embeddings, torch.tensor(batch, device=device).repeat_interleave(VIEWS)

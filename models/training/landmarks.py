@@ -12,6 +12,7 @@ from ..ct.landmarks import PATCHES, ball, describer, find_landmarks, patches
 from ..imaging.preview import as_grid, make_preview
 from ..volume import Volume, unpadded
 from .ct_rescans import simulate_rescan, windowed
+from .precision import mixed_precision
 
 STEPS = 5000
 GROUPS, GROUP_SIZE = 24, 28  # of alike landmarks, in a batch
@@ -56,8 +57,8 @@ def fit_describer(people: Sequence[Pairs], seed: int = 0) -> nn.Module:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=STEPS)
 
     def described(given: Tensor) -> Tensor:
-        with torch.autocast("cpu"):
-            return nn.functional.normalize(network(given).float(), dim=-1)
+        with mixed_precision("cpu"):
+            return nn.functional.normalize(network(given.float()).float(), dim=-1)
 
     for step in range(STEPS):
         if step % REGROUP_EVERY == 0:

@@ -13,6 +13,7 @@ from ..imaging.grid import Grid, apply_affine
 from ..imaging.preview import as_grid, normalise_intensity
 from ..types import Contrast
 from .head_contrasts import Anatomy, as_scanned, stripped, with_contrast, with_lesions
+from .precision import mixed_precision
 
 STEPS, PATCHES, SIDE = 5000, 16, 18
 APPEARANCE_NOISE = 0.06
@@ -77,8 +78,9 @@ def fit_translator(examples: Sequence[Example], seed: int = 0) -> nn.Module:
         patches = (_patch(examples[n], centres[n], rng) for n in chosen)
         given, wanted, brain = map(torch.stack, zip(*patches, strict=True))
         appearance = torch.stack([examples[n].appearance for n in chosen])
-        with torch.autocast("cpu"):
-            made = network(given, appearance + APPEARANCE_NOISE * torch.randn_like(appearance))
+        with mixed_precision("cpu"):
+            noisy = appearance + APPEARANCE_NOISE * torch.randn_like(appearance)
+            made = network(given.float(), noisy)
         loss = ((made.float() - wanted).square() * brain)[:, 2:-2, 2:-2, 2:-2].mean()
         optimiser.zero_grad()
         loss.backward()

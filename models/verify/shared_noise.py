@@ -202,7 +202,7 @@ def _interpolated(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def _block(values: np.ndarray, device: str) -> Grid:
-    scaled = torch.tensor(values / max(values.std(), 1e-30), device=device)
+    scaled = torch.tensor(values / max(values.std(), 1e-30), dtype=torch.float32, device=device)
     image = Grid(scaled, np.array(values.shape, float))
     return image.filtered(0.6).detail(2.0, 0.01)
 

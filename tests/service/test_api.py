@@ -67,6 +67,7 @@ def test_splits_and_folds_do_not_leak(out, tmp_path):
     assert archive.leakage(read_splits(tmp_path / "s.csv")).leaks == []
 
 
+@pytest.mark.slow
 def test_codes_between_sites(out, tmp_path):
     theirs = [
         blob(3),
@@ -142,6 +143,7 @@ def test_group_labels_refuse_what_was_not_checked(out, tmp_path):
             Archive(out).group_labels([unknown])
 
 
+@pytest.mark.slow
 def test_the_example_notebook():
     notebook = nbformat.read(ROOT / "examples" / "clean_a_dataset.ipynb", 4)
     options = {"resources": {"metadata": {"path": ROOT / "examples"}}, "kernel_name": "python3"}

@@ -11,7 +11,7 @@ from dejascan.service.workers.progress import silently
 from support import blob, flagged, live_cases, manifest, save
 
 
-@pytest.mark.parametrize("step", ["Reading", "Fingerprinting", "Checking"])
+@pytest.mark.parametrize("step", ["Reading", "Indexing", "Checking"])
 def test_an_interrupted_run_resumes(tmp_path, audited, reads, step):
     def interrupt(current, done, total):
         if current == step:

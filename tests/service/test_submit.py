@@ -140,6 +140,7 @@ def test_replacing_a_wrong_visit_ends_its_case(tmp_path, workspace):
     assert (found.identity, found.cases, len(turn(workspace))) == ("verified", [], 2)
 
 
+@pytest.mark.slow
 def test_over_http_beside_the_command_with_a_webhook_that_was_down(tmp_path, service):
     heard, port = [], free_port()
 

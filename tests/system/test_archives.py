@@ -212,6 +212,7 @@ def note_on(instances, title):
     return note
 
 
+@pytest.mark.slow
 def test_orthanc_routes_odd_objects_and_rejection_notes(service, start_orthanc):
     orthanc = start_orthanc()
     service.configure(pacs_main=orthanc.by_dimse)

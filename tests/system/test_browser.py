@@ -1,6 +1,7 @@
 """The review pages in real Chromium."""
 
 import numpy as np
+import pytest
 from browser import log_in, picture, showing
 from playwright.sync_api import expect
 
@@ -95,6 +96,7 @@ def test_the_report_s_matrix_leads_to_its_cases(tmp_path, audited, page):
     expect(page.locator("tr[data-kind]:visible")).to_contain_text("b & 'c'")
 
 
+@pytest.mark.slow
 def test_two_cts_are_shown_in_hounsfield_windows(service, page, real_data, tmp_path):
     chest = read_volume(real_data / "body" / "tcia_chest" / "R01-001_CT.nii.gz")
     rescan = simulate_rescan(chest, np.random.default_rng(0), 15).volume

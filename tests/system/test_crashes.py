@@ -17,6 +17,7 @@ from served import reported, settled
 from support import blob, changed, flagged, program, run, table
 
 
+@pytest.mark.slow
 def test_a_series_in_halves_from_ten_senders_and_across_a_kill(service):
     service.start()
     studies = [dicom_series(blob(n), f"../../{n}", SeriesInstanceUID=f"1.{n}") for n in range(10)]
@@ -61,6 +62,7 @@ def test_the_listener_has_no_torch_and_is_revived(service):
 
 
 @pytest.mark.parametrize("rounds", [3, pytest.param(50, marks=pytest.mark.long)])
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(service, start_orthanc, tmp_path, rounds):
     """Patients 2n and 2n+1 share a scan. DCMTK sends an instance until it is acknowledged."""
     orthanc, rng = start_orthanc(routes=False), random.Random(rounds)

@@ -17,6 +17,7 @@ from support import assert_valid_sr, decide, groups, live_cases, table, texts
 
 
 @pytest.mark.parametrize("keeps_uids", [True, False])
+@pytest.mark.slow
 def test_a_misfiled_study_of_three_contrasts(
     service, start_orthanc, workspace, real_data, tmp_path, keeps_uids
 ):

@@ -47,6 +47,7 @@ def proxy(service, tls_files, tmp_path, monkeypatch):
         process.terminate()
 
 
+@pytest.mark.slow
 def test_from_the_digest_by_mail_to_a_decision_through_the_proxy(
     service, proxy, tls_files, new_page, tmp_path, monkeypatch
 ):

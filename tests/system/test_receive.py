@@ -14,6 +14,7 @@ from served import TOKEN, reported, settled, stow
 from support import blob, dejascan, flagged, manifest, program, run
 
 
+@pytest.mark.slow
 def test_dcmtk_sends_every_encoding_and_audit_works_meanwhile(service, real_data, tmp_path):
     service.start()
     place = ["127.0.0.1", service.dicom_port]

@@ -91,6 +91,10 @@ def seen_by_users(service):
     ]
     seen = {name: table(reported(service), name) for name in REPORTS}
     seen |= {case["id"]: get(f"cases/{case['id']}") for case in listed}
+    for case in listed:  # they come by score, and measuring again may reorder close ones
+        seen[case["id"]]["pairs"].sort(
+            key=lambda p: [(p[side] or {}).get("id", 0) for side in "ab"]
+        )
     return seen | {
         "listed": sorted(listed, key=lambda case: case["id"]),
         "api groups": get("groups"),
@@ -140,6 +144,7 @@ def decide(service, subject, call, **body):
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@pytest.mark.slow
 def test_a_released_workspace_opens_whole(
     released, service, receiver, tmp_path, monkeypatch, request, database
 ):
@@ -251,6 +256,7 @@ for name, command in get_command(app).commands.items():
     assert calls and calls <= {f"{min(r.methods)} {r.path}" for r in json_api.router.routes}
 
 
+@pytest.mark.slow
 def test_answers_and_links_stay_when_a_layout_files_scans_anew(released, tmp_path):
     """Version 0.1.0 took each channel for a subject, so each two cases here made two of its own."""
     data, out = tmp_path / "task", tmp_path / "workspace"

@@ -58,6 +58,7 @@ def answers(workspace):
         ]
 
 
+@pytest.mark.slow
 def test_a_double_click_or_stray_typing_decides_at_most_once(queue, workspace):
     page = queue()
     page.get_by_role("button", name="Y Yes").dblclick(delay=120)
@@ -81,6 +82,7 @@ def test_a_case_whose_images_did_not_load_cannot_be_decided(queue, workspace):
     assert answers(workspace) == []
 
 
+@pytest.mark.slow
 def test_two_reviewers_keep_out_of_each_other_s_answers(queue, site, workspace):
     mine, theirs = queue(), queue("other")
     theirs.keyboard.press("ArrowRight")
@@ -169,6 +171,7 @@ def test_each_row_has_its_own_letters(
     expect(canvas).to_have_attribute("data-letters", together)
 
 
+@pytest.mark.slow
 def test_finding_a_misfiled_visit_and_filing_its_evidence(workspace, site, page):
     here = configured(workspace)
     for n, (patient, volume) in enumerate(

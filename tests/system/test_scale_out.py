@@ -45,6 +45,7 @@ def contents(out):
     return scans, pairs, table(out, "groups")
 
 
+@pytest.mark.slow
 def test_postgresql(archive, postgresql, tmp_path, monkeypatch):
     monkeypatch.setenv("DEJASCAN_STORAGE__DATABASE", postgresql)
     for _ in range(2):
@@ -71,6 +72,7 @@ def test_postgresql(archive, postgresql, tmp_path, monkeypatch):
     assert "Removed 1 scans" in dejascan("forget", "e", "P", "--yes", "-w", tmp_path).stdout
 
 
+@pytest.mark.slow
 def test_dask_with_a_worker_killed_on_the_way(archive, tmp_path):
     address, out = f"tcp://127.0.0.1:{free_port()}", tmp_path / "workspace"
     with ExitStack() as stack:
@@ -147,6 +149,7 @@ def slurm(tmp_path_factory):
         wait_for(lambda: not run("squeue", "--noheader", env=environment).stdout)
 
 
+@pytest.mark.slow
 def test_the_slurm_recipe_with_dask(archive, slurm, tmp_path):
     recipe = [sys.executable, ROOT / "cluster" / "audit_on_slurm.py", "--host", "127.0.0.1"]
     audit = [archive[0], "-w", tmp_path / "workspace"]
@@ -156,6 +159,7 @@ def test_the_slurm_recipe_with_dask(archive, slurm, tmp_path):
     assert len(logs) == 2 and all("tls://" in log for log in logs)
 
 
+@pytest.mark.slow
 def test_the_single_job_recipe_goes_on_after_its_time_limit(archive, slurm, tmp_path):
     def ask(*words):
         return run(*words, env=slurm, cwd=tmp_path).stdout.strip()

@@ -65,6 +65,7 @@ def test_one_person_under_two_ids_gets_one_sr_each(service, start_orthanc, tmp_p
     )
 
 
+@pytest.mark.slow
 def test_the_outbox_waits_for_a_pacs_that_is_down(service, receiver):
     receiver.stop()
     service.configure(pacs_qa=receiver.by_dimse | {"reports": True})

@@ -27,6 +27,7 @@ def upload(orthanc, instances):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_all_200_studies_are_found_behind_a_cap_of_10(service, start_orthanc, sweep, way):
     orthanc = start_orthanc(routes=False, LimitFindResults=10, SyncStorageArea=False)
     for n in range(200):
@@ -48,6 +49,7 @@ def test_all_200_studies_are_found_behind_a_cap_of_10(service, start_orthanc, sw
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.slow
 def test_new_grown_shrunk_deleted_and_refiled(service, start_orthanc, sweep, way):
     orthanc, out = start_orthanc(routes=False, OverwriteInstances=True), service.workspace
     service.configure(pacs_main=connection(orthanc, way) | {"reports": True, "baseline": False})
@@ -202,6 +204,7 @@ def test_a_pacs_that_seems_emptied_or_is_down_removes_nothing(service, start_ort
     assert len(table(service.workspace, "scans")) == 25
 
 
+@pytest.mark.slow
 def test_routed_and_swept_and_audited_is_one_scan(service, start_orthanc, tmp_path):
     orthanc, instances = start_orthanc(), dicom_series(blob(1), "A")
     service.configure(
@@ -221,6 +224,7 @@ def test_routed_and_swept_and_audited_is_one_scan(service, start_orthanc, tmp_pa
     assert flagged(service.workspace) == []
 
 
+@pytest.mark.slow
 def test_the_service_sweeps_on_its_schedule(service, start_orthanc, tmp_path):
     orthanc, each_minute = start_orthanc(routes=False), {"sweep": "* * * * *"}
     upload(orthanc, dicom_series(blob(1), "A"))

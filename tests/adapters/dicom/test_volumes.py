@@ -237,6 +237,7 @@ def test_geometry_and_ranks_are_those_of_dcm2niix(real_data, tmp_path, case):
         assert np.allclose(ours.affine, other.affine, atol=0.01)
 
 
+@pytest.mark.slow
 def test_dicom_links_to_the_nifti_of_dicom2nifti(real_data, tmp_path, audited):
     with (real_data / "dicom" / "cases.csv").open() as file:
         rows = list(csv.DictReader(file))

@@ -19,6 +19,7 @@ def test_the_paper_s_preset_gives_512_numbers():
     assert encoder(torch.zeros(1, 160, 192, 32)).shape == (1, 512)
 
 
+@pytest.mark.slow
 def test_training_resumes_to_the_same_weights(tmp_path):
     sides = [loaded(head(n)) for n in range(3)]
     subjects = [

@@ -47,6 +47,7 @@ from support import (
 
 
 @pytest.mark.parametrize("answer", [Answer.YES, Answer.NO, Answer.NOT_A_PERSON])
+@pytest.mark.slow
 def test_another_stray_is_a_new_question(tmp_path, workspace, audited, answer):
     rows = [("d", "A", head(1), "1"), ("d", "A", head(2), "2")]
     audited(manifest(tmp_path, rows))
@@ -241,6 +242,7 @@ def shown(pair):
     return frozenset((scan.subject, scan.session, scan.sha256) for scan in pair.scans)
 
 
+@pytest.mark.slow
 def test_answers_hold_through_any_order_of_events(workspace):
     limits = settings(
         max_examples=8,

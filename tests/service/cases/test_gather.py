@@ -42,6 +42,7 @@ def test_one_phantom_under_300_ids_is_one_case_and_no_group(tmp_path, audited):
     )
 
 
+@pytest.mark.slow
 def test_one_person_under_many_ids_costs_linear_time_and_stays_a_person(
     tmp_path, audited, registered
 ):

@@ -2,6 +2,7 @@ import itertools
 import json
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -31,6 +32,7 @@ def test_each_stratum_and_the_whole_are_spread_evenly(classes, count, seed):
         assert max(sizes[fold] for fold in shares) - min(sizes[fold] for fold in shares) <= 1
 
 
+@pytest.mark.slow
 def test_the_commands_on_an_nnunet_dataset(tmp_path, audited):
     task = tmp_path / "task"
     for number, seed in enumerate((1, 1, 2, 3, 4, 5, 5)):

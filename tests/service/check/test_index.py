@@ -20,6 +20,7 @@ def strangers(folder, numbers):
     return manifest(folder, [("d", str(n), blob(n)) for n in numbers])
 
 
+@pytest.mark.slow
 def test_it_is_added_to_in_place_and_small_segments_are_merged(tmp_path, workspace, audited):
     audited(strangers(tmp_path / "a", range(9)), manifest(tmp_path / "A", [("d", "A", BODY)]))
     first = segments(workspace)

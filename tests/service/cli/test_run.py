@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, blob, changed, dejascan, flagged, head, manifest, table
 
 
+@pytest.mark.slow
 def test_the_command_finds_each_kind_and_keeps_the_workspace_private(tmp_path):
     rows = [
         ("a", "1", head(1)),

@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pydicom
 import pytest
+import torch
 from pydicom import uid
 
 from dejascan.adapters.dicom.frames import read_frames
@@ -155,5 +156,5 @@ def test_jpeg_of_12_bits(tmp_path):
 def test_a_long_axis_needs_no_square_matrix(tmp_path, audited):
     save(Volume(blob(1, (3, 3, 30_000)).voxels, np.ones(3)), tmp_path / "data" / "a.nii")
     assert [row["status"] for row in table(audited(tmp_path / "data"), "scans")] == ["checked"]
-    bands = grid._bands(((30_000, 30_000, 1.0),), "cpu")
+    bands = grid._bands(((30_000, 30_000, 1.0),), torch.device("cpu"))
     assert sum(weights.untyped_storage().nbytes() for *_, weights in bands) < 30_000 * 200

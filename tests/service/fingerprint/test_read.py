@@ -52,6 +52,7 @@ def test_the_sidecar_maps_slices_in_the_file_s_order(tmp_path, audited):
         assert np.array_equal(voxels[:, :, k], by_uid[piece["SOPInstanceUID"]].pixel_array.T)
 
 
+@pytest.mark.slow
 def test_every_vendor_case_is_linked_to_its_nifti_from_dcm2niix(real_data, tmp_path, audited):
     lines, converted = ["path,dataset,subject"], set()
     for case in sorted(path.parent for path in (real_data / "dicom").glob("*/001.dcm")):

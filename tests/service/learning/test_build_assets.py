@@ -35,6 +35,7 @@ def own_assets(monkeypatch):
     landmarks.shipped_describer.cache_clear()
 
 
+@pytest.mark.slow
 def test_the_fitted_assets_match_a_new_person_across_contrasts(
     tmp_path, monkeypatch, own_assets, real_data
 ):

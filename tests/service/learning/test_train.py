@@ -13,6 +13,7 @@ def read(path):
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
+@pytest.mark.slow
 def test_train_then_search_and_evaluate_with_the_encoder(tmp_path, workspace, audited, monkeypatch):
     rows = [("d", f"P{n}", head(n)) for n in range(10)] + [
         ("d", f"P{n}", head(n, 1)) for n in range(3)
@@ -23,7 +24,7 @@ def test_train_then_search_and_evaluate_with_the_encoder(tmp_path, workspace, au
         ("d", "P7", changed(head(7), head(7).voxels)),
     ]
     out, weights = audited(listed := manifest(tmp_path, rows)), tmp_path / "encoder.npz"
-    with pytest.raises(UserError, match="20 people, and there are 10"):
+    with pytest.raises(UserError, match="20 people, but there are 10"):
         train.train(workspace, weights, "small", None, 0, silently)
     monkeypatch.setattr(train, "MIN_PEOPLE", 10)
     splits = train.split_people(workspace, 0)
