@@ -45,6 +45,11 @@ from .multiplied import multiply
 
 NEW_SCANS = 7
 CT_EVERY = 5
+_START = """
+import pathlib, sys
+from dejascan.service.pipeline import Pipeline, Workspace
+Pipeline(Workspace(pathlib.Path(sys.argv[1]))).check()
+"""
 
 
 def main(scratch: Path) -> None:
@@ -154,13 +159,15 @@ def _check_new_scans(out: str, folder: str) -> None:
     times = []
     with closing(Pipeline(workspace := Workspace(Path(out)))) as pipeline:
         pipeline.check()
-        started = time.time() - psutil.Process().create_time()
         for path in sorted(Path(folder).iterdir()):
             queue_paths(workspace, pipeline, [path], Patterns(), silently)
             pipeline.fingerprint()
             times.append(seconds(pipeline.check))
     rows = [
-        ("From the process's start to a ready index", started),
+        (
+            "From a process's start to a ready index",
+            seconds(lambda: run(sys.executable, "-c", _START, out), 3),
+        ),
         ("Checking the first new scan", times[0]),
         ("Checking each further one", float(np.median(times[1:]))),
     ]

@@ -51,7 +51,9 @@ def verify(
         matchers = set(matchers) - {Matcher.KEYPOINTS}
     evidence = compare_images(a, b, matchers, screening)
     for method, own in zip(methods, screenings, strict=True):
-        if own.worth_comparing and not match_of(evidence, STRICTEST):
+        if (own.worth_comparing or match_of(evidence, SHIPPED)) and not match_of(
+            evidence, STRICTEST
+        ):
             evidence = with_identity(evidence, method, a, b)
     if earlier and earlier.noise and not evidence.noise and not _originals(a, b):
         return replace(evidence, noise=earlier.noise) if evidence.overlay else earlier

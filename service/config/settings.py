@@ -81,12 +81,11 @@ class Section(BaseModel):
 
 class PortSettings(Section):
     allow: list[IPvAnyNetwork] = []
-    """Addresses or networks that may connect, besides this machine. With none, the port is open on
-    loopback only."""
+    """The addresses or networks that may connect. If you name none, only this machine can."""
     certificate: FilePath | None = None
     """A PEM certificate chain, which turns TLS on."""
     private_key: FilePath | None = None
-    """Its PEM key, unless that is in the same file."""
+    """The certificate's PEM key, unless that is in the same file."""
 
     @property
     def bind(self) -> str:
@@ -113,7 +112,7 @@ class DicomSettings(PortSettings):
     client_authority: FilePath | None = None
     """With TLS, senders must show a certificate signed by an authority in this PEM file."""
     quiet_seconds: float = Field(default=30, ge=0)
-    """A series is taken up after this long without a new instance."""
+    """A series counts as complete once no new instance has come for this long."""
 
     @model_validator(mode="after")
     def _tls_is_on(self) -> Self:
@@ -130,14 +129,14 @@ class WebSettings(PortSettings):
     port: Port = 8080
     """The port for the pages, the API, STOW-RS, `/health` and `/metrics`."""
     url: Url | None = None
-    """The address at which reviewers reach the pages, for the links in reports. With `allow`, it or
-    a certificate is needed."""
+    """The address at which reviewers reach the pages, for the links in reports. If you set
+    `allow`, you need either this or a certificate."""
     stow_tokens: dict[str, Secret] = {}
-    """Bearer tokens for STOW-RS, by a name that stands in for the calling AE title."""
+    """The bearer tokens that may send by STOW-RS. Each token's name serves as its AE title."""
     proxy_user_header: str | None = None
     """The header in which a trusted proxy names the user, such as `X-Remote-User`."""
     trusted_proxies: list[IPvAnyNetwork] = []
-    """The addresses from which that header is believed."""
+    """The addresses of the proxies that may name the user in that header."""
     login_hours: float = Field(default=12, gt=0)
     """How long a login lasts."""
 
@@ -166,17 +165,18 @@ class CheckSettings(Section):
     include_derived: bool = False
     """Also check localizers, and reformats of a series that is present."""
     encoder: FilePath | None = None
-    """Weights from `dejascan train`, to search heads with instead of their fold patterns. It knows
-    T1 only. A change measures all previews again."""
+    """A file from `dejascan train`. Heads are then searched by that network, which knows only T1,
+    and not by their fold patterns. If you change this, all scans are fingerprinted again."""
     least_cosine: float | None = Field(default=None, gt=0, le=1)
-    """Heads whose embeddings are this alike are compared. By default 0.18, or what was stored with
-    the encoder. A change searches again, and keeps the pairs that are verified already."""
+    """Two heads are compared if their embeddings are at least this alike. The default is 0.18, or
+    the value that was stored with the encoder. If you change it, all scans are searched for again,
+    and the pairs that were already verified stay."""
     least_score: float = Field(default=0, ge=0, le=1)
-    """`same_person` pairs with a lower score are not flagged. A change takes effect at the next
-    check, from the stored evidence."""
+    """`same_person` pairs with a lower score are not flagged. At 0, every verified pair is
+    flagged. A change takes effect at the next check, and no scan has to be compared again."""
     compare: list[list[str]] = []
-    """Sets of datasets to compare with each other. A dataset is always compared with itself. With
-    no sets, all are compared."""
+    """Lists of the datasets that are compared with each other. If you give none, all are compared.
+    A dataset is always compared with itself."""
 
     def compares(self, a: str, b: str) -> bool:
         return a == b or not self.compare or any({a, b} <= set(group) for group in self.compare)
@@ -198,12 +198,12 @@ class ComputeSettings(Section):
     """Where workers compute: `cpu`, `cuda`, or `auto` for a GPU if there is one. Each worker on a
     GPU needs 3 GiB of the card's memory and of the machine's. Those that do not fit use the CPU."""
     workers: int | None = Field(default=None, ge=1)
-    """Worker processes. By default, one for each core that the process may use, as far as its
-    memory allows 1 GiB for each."""
+    """How many worker processes to run. By default there is one for each core, as long as each
+    gets 1 GiB of memory."""
     scheduler: str | None = None
     """The address of a Dask scheduler, to work on a cluster instead. Needs the `dask` extra."""
     timeout_seconds: float = Field(default=600, gt=0)
-    """A worker that takes longer over one series or comparison is ended."""
+    """A worker is ended if it takes longer than this over one series or comparison."""
 
 
 class StorageSettings(Section):
@@ -213,8 +213,8 @@ class StorageSettings(Section):
     """A PostgreSQL URL, instead of SQLite in the workspace. Needs the `postgresql` extra, and an
     empty database for each workspace."""
     keep_nifti_days: float = Field(default=30, ge=0)
-    """How long the NIfTI made from a DICOM series is kept, and beyond that while a case on it is
-    open."""
+    """How long the NIfTI made from a DICOM series is kept. It is kept longer while a case
+    on it is open."""
     keep_spool_days: float = Field(default=7, ge=0)
     """How long received DICOM is kept once it is read. What could not be read stays."""
     least_free_gb: float = Field(default=2, ge=0)
@@ -222,16 +222,16 @@ class StorageSettings(Section):
 
 
 class DatasetSettings(Section):
-    """Domains of patient IDs. A change also applies to the series that are there."""
+    """Which dataset each DICOM series belongs to. A change also applies to earlier series."""
 
     default: str = Field(default="pacs", min_length=1)
     """The dataset of DICOM that no mapping below names."""
     by_issuer: dict[str, str] = {}
-    """Datasets by IssuerOfPatientID. Issuers that are given one dataset share their IDs."""
+    """The dataset for each IssuerOfPatientID. Issuers with the same dataset share their IDs."""
     by_ae_title: dict[str, str] = {}
-    """Datasets by calling AE title, where the issuer names none."""
+    """The dataset for each calling AE title. It is used if `by_issuer` gives none."""
     by_institution: dict[str, str] = {}
-    """Datasets by InstitutionName, where neither of those names one."""
+    """The dataset for each InstitutionName. It is used if neither of the above gives one."""
     from_trial: bool = False
     """Take the dataset, subject and visit from ClinicalTrialSiteID, ClinicalTrialSubjectID and
     ClinicalTrialTimePointID, where a series has them."""
@@ -251,11 +251,11 @@ class DigestSettings(Section):
     smtp_host: str = "localhost"
     """The mail server."""
     smtp_port: Port = 25
-    """Its port."""
+    """The mail server's port."""
     smtp_username: str | None = None
-    """If set, the mail server is logged in to, over STARTTLS."""
+    """If you set this, dejascan logs in to the mail server, over STARTTLS."""
     smtp_password: Secret | None = None
-    """The password for that."""
+    """The password for the mail server."""
 
 
 class WebhookSettings(Section):
@@ -271,7 +271,7 @@ class PacsSettings(Section):
     """A PACS or QA node, under a name of your choice."""
 
     dicomweb: Url | None = None
-    """Its DICOMweb root. Used in preference to DICOM associations."""
+    """The root URL of its DICOMweb service. If you set it, it is used in place of `host`."""
     ae_title: AeTitle | None = None
     """Its AE title. This also tells which received series and rejection notes came from it."""
     host: str | None = None
@@ -281,11 +281,11 @@ class PacsSettings(Section):
     retrieve: Annotated[Literal["get", "move"], _ANY_CASE] = "get"
     """How sweeps fetch over DICOM associations: `get` for C-GET, `move` for C-MOVE."""
     username: str | None = None
-    """For HTTP basic authentication."""
+    """The user name for HTTP basic authentication."""
     password: Secret | None = None
-    """For HTTP basic authentication."""
+    """The password for HTTP basic authentication."""
     token: Secret | None = None
-    """For HTTP bearer authentication. Given as `file:PATH`, it is read again for each request."""
+    """A bearer token. If you give it as `file:PATH`, it is read again for each request."""
     token_url: Url | None = None
     """Where to get and renew bearer tokens, by OAuth 2 client credentials."""
     client_id: str | None = None
@@ -299,12 +299,12 @@ class PacsSettings(Section):
     authority: FilePath | None = None
     """A PEM file of the authorities to trust for it, instead of the usual ones."""
     client_certificate: FilePath | None = None
-    """A PEM file with the certificate and key to show it."""
+    """A PEM file with the certificate and key by which dejascan identifies itself to it."""
     timeout_seconds: float = Field(default=60, gt=0)
-    """How long it may stay silent."""
+    """How long dejascan waits for it to answer."""
     reports: Annotated[bool | Literal["confirmed"], _ANY_CASE] = False
-    """`true`: SRs go here as cases arise. `"confirmed"`: only after a Yes. An SR cannot be
-    recalled, so choose `"confirmed"` for a PACS that clinicians read."""
+    """With `true`, SRs go here as cases arise. With `"confirmed"`, they go only after a Yes. An SR
+    cannot be recalled, so choose `"confirmed"` for a PACS that clinicians read."""
     name_other_records: bool = False
     """Put the other patient's ID into SRs. This can re-identify a research subject."""
     daily_cap: int = Field(default=200, ge=0)
@@ -357,15 +357,15 @@ class FolderSettings(Section):
     """A folder or manifest that is audited on a schedule, under a name of your choice."""
 
     path: Path
-    """What `audit` would be given."""
+    """The folder, archive or manifest to audit."""
     sweep: Cron | None = None
     """When to sweep it, in cron syntax and local time."""
     include: list[str] = []
-    """As `audit --include`."""
+    """If you give any patterns, only the paths that match one are taken."""
     exclude: list[str] = []
-    """As `audit --exclude`."""
+    """The paths that match one of these patterns are left out."""
     pattern: str = ""
-    """As `audit --pattern`."""
+    """Where the names stand in a path, as in `{dataset}/{subject}/{session}`."""
 
 
 class Settings(BaseSettings):

@@ -93,10 +93,11 @@ def test_a_score_near_the_bar_is_the_mean_of_both_orders(ct, monkeypatch):
     assert compare_cts(a, b)[0].score == pytest.approx(np.mean(one_way))
 
 
-def test_an_overlay_that_is_only_just_enough_still_matches_in_a_large_archive():
+@pytest.mark.parametrize("matchers", [list(Matcher), [Matcher.KEYPOINTS]])
+def test_an_overlay_that_is_only_just_enough_still_matches_in_a_large_archive(matchers):
     chest = synthetic_chest(3)
     smoothed = replace(chest, voxels=ndimage.gaussian_filter(chest.voxels, 0.9))
-    evidence = verify(loaded(chest), loaded(smoothed), list(Matcher))
+    evidence = verify(loaded(chest), loaded(smoothed), matchers)
     overlaid = replace(evidence, identity=None)
     assert match_of(overlaid, SHIPPED) and not match_of(overlaid, STRICTEST)
     assert match_of(evidence, STRICTEST).kind is Kind.SAME_PERSON
