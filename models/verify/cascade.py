@@ -50,6 +50,8 @@ def verify(
     if screening.strangers:
         matchers = set(matchers) - {Matcher.KEYPOINTS}
     evidence = compare_images(a, b, matchers, screening)
+    if screening.strangers and not match_of(evidence, STRICTEST):
+        evidence = Evidence(anatomy=evidence.anatomy)  # typical heads overlay by what all share
     for method, own in zip(methods, screenings, strict=True):
         if (own.worth_comparing or match_of(evidence, SHIPPED)) and not match_of(
             evidence, STRICTEST

@@ -205,3 +205,9 @@ def test_linked_visits_spare_the_registering_but_let_no_stranger_in(real_data, m
     assert verify(t2, t2, tuple(Matcher), linked=True).noise
     monkeypatch.setattr(HeadMri, "screen", None)
     assert match_of(verify(t1, t2, tuple(Matcher), linked=True), SHIPPED).kind is Kind.SAME_PERSON
+
+
+def test_typical_heads_in_one_pose_make_no_match_by_their_boxes():
+    a, b = (loaded(scanner_sized_head(person)) for person in (25, 94))
+    assert match_of(compare_images(a, b, [Matcher.COPY_CODE], Screening()), SHIPPED)
+    assert kind_of(a, b) is None
