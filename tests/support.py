@@ -112,7 +112,7 @@ def loaded(volume):
     key = hashlib.sha256(pickle.dumps((preview, template.SHIPPED))).digest()
     if key not in _FINGERPRINTS:  # many tests start from the same few scans
         (_FINGERPRINTS[key],) = measure([preview], "cpu")
-    return LoadedScan(_FINGERPRINTS[key], lambda: preview, lambda: volume, "cpu")
+    return LoadedScan(_FINGERPRINTS[key], lambda: preview, volume.as_float, "cpu")
 
 
 def kind_of(a, b, matchers=tuple(Matcher)):
