@@ -91,10 +91,11 @@ def seen_by_users(service):
     ]
     seen = {name: table(reported(service), name) for name in REPORTS}
     seen |= {case["id"]: get(f"cases/{case['id']}") for case in listed}
-    for case in listed:  # they come by score, and measuring again may reorder close ones
-        seen[case["id"]]["pairs"].sort(
-            key=lambda p: [(p[side] or {}).get("id", 0) for side in "ab"]
-        )
+    # A case shows its best pairs by score, and measuring again may reorder close ones. Where it
+    # cannot show all, only their count is compared here, as the report has every one.
+    for view in (seen[case["id"]] for case in listed):
+        whole = len(view["pairs"]) == view["pair_count"]
+        view["pairs"] = sorted(view["pairs"] * whole, key=lambda p: (p["a"]["id"], p["b"]["id"]))
     return seen | {
         "listed": sorted(listed, key=lambda case: case["id"]),
         "api groups": get("groups"),
