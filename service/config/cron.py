@@ -12,7 +12,7 @@ def next_time(expression: str, after: datetime) -> datetime | None:
         *clock, weekdays = expression.split()
         if len(clock) != 4:
             raise ValueError
-        weekdays = re.sub(r"(?i)-(sun|0)\b", "-7", weekdays)  # as in SAT-SUN
+        weekdays = re.sub(r"(?i)(?<!sun)(?<!0)-(sun|0)\b", "-7", weekdays)  # as in SAT-SUN
         return next(CronSim(" ".join([*clock, weekdays]), after), None)
     except (CronSimError, ValueError) as error:
         raise ValueError(f'"{expression}" is not cron syntax, such as "0 2 * * *"') from error
