@@ -3,14 +3,14 @@
 The heads are real clinical ones. Each duplicate is a simulated second visit, or a cropped copy.
 """
 
-import time
+import os
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-import torch
+from psutil import Process
 
 from dejascan.adapters.formats.patterns import Patterns
 from dejascan.adapters.formats.volume_files import read_volume
@@ -18,7 +18,6 @@ from dejascan.models.volume import Volume
 from dejascan.service.audit import queue_paths
 from dejascan.service.pipeline import Pipeline
 from dejascan.service.store.pairs import load_pairs
-from dejascan.service.workers.measure import load_methods
 from dejascan.service.workers.progress import silently
 from dejascan.service.workspace import Workspace
 
@@ -29,8 +28,7 @@ CONTRASTS = 4
 
 
 def main(scratch: Path) -> None:
-    torch.set_num_threads(1)
-    load_methods()
+    os.environ["DEJASCAN_COMPUTE__WORKERS"] = "1"
     visits = defaultdict(list)
     for row in (*real_volumes("train"), *real_volumes("test")):
         visits[row["person"], row["session"]].append(Path(row["path"]))
@@ -56,13 +54,20 @@ def main(scratch: Path) -> None:
 def _timed(folder: Path) -> tuple[float, float, float, int]:
     workspace = Workspace(folder.with_suffix(".workspace"), create=True)
     with closing(Pipeline(workspace)) as pipeline:
-        pipeline.compute.workers = ThreadPoolExecutor(1)  # so that one clock sees all the work
+        pipeline.warm_up()
         queue_paths(workspace, pipeline, [folder], Patterns(), silently)
-        times = [time.process_time()]
-        for step in (pipeline.fingerprint, pipeline.check):
-            step()
-            times.append(time.process_time())
+        fingerprinting, checking = map(_cpu_seconds, (pipeline.fingerprint, pipeline.check))
     with workspace.db() as db:
         pairs = sum(not pair.within_record for pair in load_pairs(db))
-    fingerprinting, checking = np.diff(times).tolist()
     return fingerprinting, checking, checking / fingerprinting, pairs
+
+
+def _cpu_seconds(step: Callable[[], object]) -> float:
+    """Of this process and its running worker."""
+
+    def used() -> float:
+        return sum(sum(p.cpu_times()[:2]) for p in (Process(), *Process().children()))
+
+    start = used()
+    step()
+    return used() - start

@@ -56,7 +56,8 @@ def main(scratch: Path) -> None:
 
 
 def _next(page: Page) -> float:
-    page.wait_for_timeout(1000)  # a quick reviewer
+    page.wait_for_selector("main[data-ready]")
+    page.wait_for_timeout(400)  # a quick reviewer, with the pause that the page enforces
     return page.evaluate("""() => new Promise((done) => {
         const start = performance.now(), stop = () => done((performance.now() - start) / 1000);
         new MutationObserver(() => requestAnimationFrame(stop))

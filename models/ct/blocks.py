@@ -28,7 +28,7 @@ class Blocks:
     def __init__(self, fixed: Grid, moving: Grid, centres: Tensor, step: float) -> None:
         self.centres, self._moving = centres, moving
         self._offsets, self._lever = fixed.tensor(step * ball(RADIUS)), step * RADIUS / 2
-        self._points = points = centres[:, None] + self._offsets
+        self._points = points = (centres[..., None] + self._offsets.T.contiguous()).mT
         self._inside = fixed.contains(points, fixed.spacing / 2)
         self._values = fixed.sample(points)
         nudges = torch.diag(fixed.tensor(fixed.spacing / 2))[:, None, None]
@@ -80,7 +80,7 @@ class Blocks:
 
     def placed(self, poses: Poses) -> tuple[Tensor, Tensor, Tensor]:
         """The blocks' points (n, m, 3) in either scan, and which of them both scans show."""
-        there = poses.centres[..., None, :] + self._offsets @ poses.turns.mT
+        there = (poses.turns @ self._offsets.T).add_(poses.centres[..., None]).mT
         shared = self._inside & self._moving.contains(there, self._moving.spacing / 2)
         return self._points, there, shared
 

@@ -116,35 +116,37 @@ def _peaks(response: Tensor, shapes: Tensor, limit: int) -> tuple[Tensor, Tensor
 
 
 def _gradients(batch: Grid, positions: Tensor, axes: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Windowed gradients (n, m, 3, size³) on patches whose steps are the columns of `axes`.
+    """Windowed gradients (n, m, 3, k) on patches whose steps are the columns of `axes`.
 
-    Also gives the places of the gradients (size³, 3), from -1 to 1 across the patch.
+    Also gives the places of the gradients (k, 3), from -1 to 1 across the patch.
     """
     lattice, places, window = _patch(size, positions.device)
-    patches = batch.sample(positions[:, :, None] + lattice @ axes.mT).unflatten(2, (size + 1,) * 3)
+    patches = batch.sample((axes @ lattice).add_(positions[..., None]).mT)
     # Across each cube of eight samples: the difference along one axis, summed along the others.
-    along_x, along_y = _pair_sums(patches, 2), _pair_sums(patches, 3)
-    parts = (
-        _pair_sums(along_y, 4).diff(dim=2),
-        _pair_sums(along_x, 4).diff(dim=3),
-        _pair_sums(along_x, 3).diff(dim=4),
-    )
-    return torch.stack(parts, 2).flatten(3).mul_(window), places
+    # A patch stays one long row, which is quick. The window drops the cubes that wrap around.
+    x, y, z = (size + 1) ** 2, size + 1, 1  # the steps to the next sample
+    along_x, along_y = torch.add(*_shifted(patches, x)), torch.add(*_shifted(patches, y))
+    gradients = patches.new_empty((3, *patches.shape[:2], len(window)))
+    parts = (along_y, z, x), (along_x, z, y), (along_x, y, z)
+    for out, (summed, along, across) in zip(gradients, parts, strict=True):
+        torch.sub(*_shifted(torch.add(*_shifted(summed, along)), across), out=out)
+    return gradients.mul_(window).permute(1, 2, 0, 3), places
 
 
 @cache
 def _patch(size: int, device: torch.device) -> tuple[Tensor, ...]:
-    """The steps to a patch's samples, the places of its gradients, and their weights."""
-    lattice = np.indices((size + 1,) * 3).reshape(3, -1).T - size / 2
-    places = (np.indices((size,) * 3).reshape(3, -1).T * 2 + 1 - size) / size
+    """The steps to a patch's samples (3, n), the places of its gradients, and their weights."""
+    corners = np.indices((size + 1,) * 3).reshape(3, -1)
+    cubes = corners.T[: -((size + 1) ** 2 + size + 2)]
+    places = (cubes * 2 + 1 - size) / size
     radius = np.square(places).sum(1)
-    parts = lattice, places, np.exp(-radius) * (radius < 1.3)
+    parts = corners - size / 2, places, np.exp(-radius) * (radius < 1.3) * (cubes < size).all(1)
     return tuple(torch.tensor(part, dtype=torch.float32, device=device) for part in parts)
 
 
-def _pair_sums(values: Tensor, axis: int) -> Tensor:
-    count = values.shape[axis] - 1
-    return values.narrow(axis, 0, count) + values.narrow(axis, 1, count)
+def _shifted(rows: Tensor, step: int) -> tuple[Tensor, Tensor]:
+    """Each value's follower at that distance, and the value itself."""
+    return rows[..., step:], rows[..., :-step]
 
 
 def _frames(batch: Grid, positions: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..imaging.batching import in_batches
+from ..imaging.convolutions import Narrowing, Pointwise, Widening
 from ..imaging.grid import Grid, apply_affine
 from ..imaging.preview import FLAT
 from ..imaging.weights import load_weights
@@ -30,20 +31,19 @@ class Translator(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(
             [
-                nn.Conv3d(3, WIDTH, 3, padding=1),
-                nn.Conv3d(WIDTH, WIDTH, 1),
+                Widening(3, WIDTH, 3, padding=1),
+                Pointwise(WIDTH, WIDTH, 1),
                 nn.Conv3d(WIDTH, WIDTH, 3, padding=1),
             ]
         )
-        self.last = nn.Conv3d(WIDTH, 1, 3, padding=1)
+        self.last = Narrowing(WIDTH, 1, 3, padding=1)
         self.tuning = nn.Sequential(
             nn.Linear(APPEARANCE_SIZE, 32), nn.Tanh(), nn.Linear(32, 2 * WIDTH * len(self.layers))
         )
 
-    def forward(self, given: Tensor, appearance: Tensor) -> Tensor:
+    def forward(self, values: Tensor, appearance: Tensor) -> Tensor:
         """From (n, 3, x, y, z) to (n, x, y, z). The appearance scales and shifts each layer."""
-        values = given.contiguous(memory_format=torch.channels_last_3d)
-        tunings = self.tuning(appearance).view(len(given), -1, 2, WIDTH, 1, 1, 1).unbind(1)
+        tunings = self.tuning(appearance).view(len(values), -1, 2, WIDTH, 1, 1, 1).unbind(1)
         for layer, tuning in zip(self.layers, tunings, strict=True):
             values = torch.addcmul(tuning[:, 0], layer(values), 1 + tuning[:, 1].tanh())
             values = nn.functional.leaky_relu_(values, 0.1)

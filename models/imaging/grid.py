@@ -21,7 +21,7 @@ from torch.nn.functional import grid_sample
 VOXEL_BLUR = 0.4  # the Gaussian sigma, in voxels, that stands for an image's own resolution
 KERNEL_REACH = 3.5  # in sigmas
 BAND_ROWS = 16  # filter matrices are banded; this many rows at a time skips most of their zeros
-BLOCK_ROWS = 18 * BAND_ROWS  # that are computed at once, so that a long axis needs no square matrix
+GPU_BAND_ROWS = 288  # as a GPU wants few products, and a long axis needs no square matrix
 
 
 @dataclass(frozen=True)
@@ -84,25 +84,38 @@ class Grid:
         return self.with_values(centred.mul_(variance.add_(floor**2).rsqrt_()))
 
     def sample(self, points: Tensor) -> Tensor:
-        """Trilinear values at `points` (..., 3); beyond the box, those at its border."""
-        volumes = self.values.reshape(-1, 1, *self.values.shape[-3:]).permute(0, 1, 4, 3, 2)
-        scale, shift, last = self._to_unit_box
-        unit = points.reshape(len(volumes), 1, 1, -1, 3) * scale
-        if len(volumes) > 1:
-            unit = unit.add_(shift).minimum(last)
-        values = grid_sample(volumes, unit, padding_mode="border", align_corners=False)
-        return values.view(points.shape[:-1])
+        """Trilinear values at `points` (..., 3); beyond the box, those at its border.
+
+        It blends two bilinear samples, which a CPU takes in a quarter of the time of one in 3D.
+        That rounds the places by about a thousandth of a voxel. It is quickest where each
+        coordinate lies together in memory, as `apply_affine` leaves it.
+        """
+        planes, (scale, shift, low, high) = self._as_planes, self._to_planes
+        count, rows = len(planes), self.values.shape[-2]
+        given = (points if self.values.ndim > 3 else points[None]).movedim(-1, 0)
+        scale, shift = (term.view(3, count, *[1] * (given.ndim - 2)) for term in (scale, shift))
+        places = torch.addcmul(shift, given, scale, out=given.new_empty(given.shape))
+        x, y, _ = places = places.view(3, count, 1, -1).clamp_(low, high)
+        before = x.floor().clamp_(max=self.values.shape[-3] - 2)
+        y.add_(before, alpha=rows).mul_(2 / (planes.shape[3] - 1)).sub_(1)
+        both = grid_sample(planes, places[1:].movedim(0, -1), "bilinear", "border", True)
+        return both[:, 0].lerp_(both[:, 1], x.sub_(before)).reshape(points.shape[:-1])
 
     @cached_property
-    def _to_unit_box(self) -> tuple[Tensor, ...]:
-        """From mm to the padded box's -1 to 1: a scale and a shift. And the last voxel's place."""
-        padded = np.array(self.values.shape[-3:])
-        terms = (
-            2 / (self.spacing * padded),
-            self.shape / padded - 1,
-            (2 * self.shape - 1) / padded - 1,
-        )
-        return self.tensor(terms).view(3, -1, 1, 1, 1, 3).unbind()
+    def _as_planes(self) -> Tensor:
+        """(n, 2, z, x·y): all planes but the last in one image, and beside it each one's next."""
+        x, y, z = self.values.shape[-3:]
+        volumes = self.values.reshape(-1, x, y, z).contiguous()
+        return volumes.as_strided((len(volumes), 2, z, (x - 1) * y), (x * y * z, y * z, 1, z))
+
+    @cached_property
+    def _to_planes(self) -> tuple[Tensor, ...]:
+        """A scale, a shift and two limits, from mm to voxels in x and y, and to -1 to 1 in z."""
+        unit, start = np.array([1, 1, 2 / (self.values.shape[-1] - 1)]), np.array([0, 0, -1])
+        length = unit * (self.shape - 1)
+        terms = np.broadcast_arrays(unit / self.spacing, start + length / 2, start, start + length)
+        by_axis = np.reshape(terms, (4, -1, 1, 1, 3)).transpose(0, 4, 1, 2, 3)
+        return self.tensor(by_axis).contiguous().unbind()
 
     def contains(self, points: Tensor, margin: ArrayLike = 0) -> Tensor:
         inside = points.abs() <= self._beside(points, self.extent / 2 - np.asarray(margin))
@@ -155,7 +168,7 @@ def _filter_last(values: Tensor, plans: np.ndarray) -> Tensor:
 
 def apply_affine(points: Tensor, transform: Tensor) -> Tensor:
     """Applies affine `transform` (..., 4, 4) to `points` (n, 3), giving (..., n, 3)."""
-    return points @ transform[..., :3, :3].mT + transform[..., None, :3, 3]
+    return (transform[..., :3, :3] @ points.mT).add_(transform[..., :3, 3:]).mT
 
 
 @lru_cache(maxsize=512)
@@ -175,21 +188,20 @@ def _bands(
     high = np.minimum(taps + KERNEL_REACH * sigma // 1, before - 1)
 
     terms = np.array(np.broadcast_arrays(taps, shares, low, high, sigma.clip(1e-3)), np.float32)
-    on_device = torch.as_tensor(terms[..., None], device=device)
-
-    def reach(rows: slice) -> slice:
-        return slice(int(low[..., rows].min()), int(high[..., rows].max()) + 1)
-
-    bands, band = [], BAND_ROWS if device.type == "cpu" else BLOCK_ROWS  # a GPU wants few products
-    for corner in range(0, len(rows), BLOCK_ROWS):
-        tap, share, first, last, width = on_device[..., corner : corner + BLOCK_ROWS, :]
-        columns = reach(slice(corner, corner + BLOCK_ROWS))
-        index = torch.arange(columns.start, columns.stop, dtype=torch.float32, device=device)
-        kernels = ((index - tap) / width).square_().clamp_(max=16).mul_(-0.5).exp_()
-        kernels *= (first <= index) & (index <= last)
-        matrices = (kernels * (share / kernels.sum(-1, keepdim=True))).sum(0)
-        for start in range(0, matrices.shape[1], band):
-            source = reach(target := slice(corner + start, corner + start + band))
-            own = slice(source.start - columns.start, source.stop - columns.start)
-            bands.append((target, source, matrices[:, start : start + band, own].clone()))
-    return bands
+    band = BAND_ROWS if device.type == "cpu" else GPU_BAND_ROWS
+    corners = np.arange(0, len(rows), band)
+    starts = np.minimum.reduceat(low.min((0, 1)), corners).astype(int)
+    stops = np.maximum.reduceat(high.max((0, 1)), corners).astype(int) + 1
+    # Each row is computed over its band's columns alone, all of them as wide as the widest.
+    columns = starts.repeat(band)[: len(rows), None] + np.arange((stops - starts).max())
+    index = torch.as_tensor(columns.astype(np.float32), device=device)
+    tap, share, first, last, width = torch.as_tensor(terms[..., None], device=device)
+    kernels = ((index - tap) / width).square_().clamp_(max=16).mul_(-0.5).exp_()
+    kernels *= (first <= index) & (index <= last)
+    matrices = (kernels * (share / kernels.sum(-1, keepdim=True))).sum(0).split(band, 1)
+    return [
+        (slice(corner, corner + band), slice(start, stop), matrix[..., : stop - start])
+        for corner, start, stop, matrix in zip(
+            corners.tolist(), starts.tolist(), stops.tolist(), matrices, strict=True
+        )
+    ]

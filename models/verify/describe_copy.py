@@ -53,23 +53,23 @@ def _intensities(values: np.ndarray, *, judge_scatter: bool) -> list[Change]:
     intact = values[:, ~np.any(at_limits, (0, 1))].astype(np.float64)
     if intact.shape[1] < 100:
         return []
-    changes = []
+    changes, scatters = [], (_scatter(*intact), _scatter(*intact[::-1]))
     for side, (sign, at_limit) in itertools.product((0, 1), zip((-1, 1), at_limits, strict=True)):
         # What the other shows where this one is stuck at a limit, signed so that more is beyond.
         hidden, rest = sign * values[1 - side, at_limit[side]], sign * intact[1 - side]
-        beyond_noise = 12 * _scatter(intact[side], intact[1 - side]) + 0.05 * rest.std()
+        beyond_noise = 12 * scatters[side] + 0.05 * rest.std()
         edge, enough = np.quantile(rest, 0.99), 0.001 * values.shape[1]
         if (hidden < min(edge - 2 * beyond_noise, np.quantile(rest, 0.7))).sum() > enough:
             changes.append(Change.BLANKED)
         elif hidden.size and (hidden > max(rest.max(), hidden.min()) + beyond_noise).sum() > enough:
             changes.append(Change.CLIPPED)
     if np.mean(intact[0] == intact[1]) < 0.98:
-        changes += _intensity_changes(*intact, judge_scatter=judge_scatter)
+        changes += _intensity_changes(intact[0], intact[1], scatters[0] if judge_scatter else None)
     return list(dict.fromkeys(changes))
 
 
 def _intensity_changes(
-    first: np.ndarray, second: np.ndarray, *, judge_scatter: bool
+    first: np.ndarray, second: np.ndarray, scatter: float | None
 ) -> list[Change]:
     changes = []
     knots, normalised = (side[2:-2] for side in intensity_curve(first, second))
@@ -78,9 +78,11 @@ def _intensity_changes(
         line = np.polynomial.Polynomial.fit(knots, normalised, 1)
         bent = np.abs(normalised - line(knots)).mean() > 0.015 * spread
         changes.append(Change.CONTRAST_CURVE if bent else Change.RESCALED)
-    if judge_scatter and _scatter(first, second) > 0.015 * spread:
+    if scatter is None:
+        return changes
+    if scatter > 0.015 * spread:
         changes.append(Change.NOISE_OR_SHADING)
-    return changes or ([Change.ROUNDED] if judge_scatter else [])
+    return changes or [Change.ROUNDED]
 
 
 def _scatter(source: np.ndarray, copy: np.ndarray) -> float:

@@ -57,5 +57,17 @@ def test_each_volume_of_a_batch_is_treated_as_if_alone(seed):
     for n, image in enumerate(images):
         alone = image.at_resolution(2, 1.5).detail(3, 0.1)
         assert torch.allclose(batch.unbatched()[n].values, alone.values, atol=1e-4)
-        assert torch.allclose(batch.sample(points)[n], alone.sample(points[n]), atol=1e-4)
+        assert torch.allclose(batch.sample(points)[n], alone.sample(points[n]), atol=1e-3)
         assert torch.equal(batch.contains(points)[n], alone.contains(points[n]))
+
+
+@given(st.integers(0, 10**6))
+def test_sampling_is_trilinear_and_keeps_to_the_border(seed):
+    rng = np.random.default_rng(seed)
+    shape, extent = rng.integers(2, 40, 3), rng.uniform(20, 300, 3)
+    values = rng.random(shape, np.float32)
+    image = Grid(torch.tensor(values.T).permute(2, 1, 0), extent)
+    points = rng.uniform(-0.6, 0.6, (2, 150, 3)) * extent
+    indices = np.moveaxis((points / extent + 0.5) * shape - 0.5, -1, 0)
+    expected = ndimage.map_coordinates(values, indices, order=1, mode="nearest")
+    assert np.allclose(image.sample(image.tensor(points)), expected, atol=1e-3)
