@@ -84,3 +84,8 @@ class Fingerprint:
     signatures: Mapping[str, Signature]  # by the name of each method that applies
     anatomy: bool  # false for phantoms, masks and test patterns
     versions: Mapping[str, str]  # of the preview, the features, and every method that was tried
+
+
+def lacks_header(spacing: np.ndarray) -> bool:
+    """Whether the voxels are the 1 mm cubes that a tool leaves when it loses the header."""
+    return bool(np.allclose(spacing, 1, atol=0.01))

@@ -106,9 +106,7 @@ class ReportContent:
     texts: tuple[tuple[str, str], ...]  # each after its name in `dicom.sr.CODES`
     reviewer: str | None
     predecessor: tuple[str, int] | None = None  # its study and revision
-    contents: tuple[
-        str, ...
-    ] = ()  # the rank digests of its study's scans, which find it again under new UIDs
+    contents: tuple[str, ...] = ()  # its study's rank digests, which find it again under new UIDs
 
 
 @dataclass

@@ -126,3 +126,8 @@ def as_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
         for row in rows
     )
     return content.getvalue().encode(errors="replace")
+
+
+def spaced(numbers: Iterable[int]) -> str:
+    """The numbers in rising order, for one cell."""
+    return " ".join(map(str, sorted(numbers)))

@@ -26,7 +26,13 @@ from filelock import FileLock, Timeout
 
 from dejascan.models.types import Filing, Rejection
 
-from ..files import durable, make_folder, sync_folder
+from ..files import durable, make_folder, short_digest, sync_folder
+
+CLOCK_SLACK = 0.05  # seconds by which a file's time may lag the clock
+
+
+def arrived_since(file: Path, started: float) -> bool:
+    return file.stat().st_mtime >= started - CLOCK_SLACK
 
 
 @dataclass(frozen=True)
@@ -50,8 +56,7 @@ class Series:
 
     @property
     def key(self) -> str:
-        names = json.dumps([self.dataset, self.subject, self.study_uid, self.series_uid])
-        return hashlib.sha256(names.encode()).hexdigest()[:32]
+        return short_digest([self.dataset, self.subject, self.study_uid, self.series_uid])
 
 
 @dataclass(frozen=True)
@@ -106,11 +111,8 @@ class Spool:
         return [*self.files(self.series_folder(key)), *self.folder.glob(f"incoming/{key}/*.dcm")]
 
     def store_note(self, pacs: str, rejection: Rejection) -> None:
-        content = json.dumps([pacs, rejection]).encode()
-        with durable(
-            self.folder / "notes" / f"{hashlib.sha256(content).hexdigest()[:32]}.json"
-        ) as file:
-            file.write(content)
+        with durable(self.folder / "notes" / f"{short_digest([pacs, rejection])}.json") as file:
+            file.write(json.dumps([pacs, rejection]).encode())
 
     def notes(self) -> Iterator[tuple[str, Rejection]]:
         """Yields each note with its PACS. It goes once the next is asked for."""

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ..evidence import Change, Evidence
+from ..fingerprint import lacks_header
 from ..imaging.grid import Grid, apply_affine
 from ..imaging.loaded_scan import LoadedScan
 from ..imaging.preview import AIR
@@ -31,8 +32,8 @@ def _merits(a: LoadedScan, b: LoadedScan, evidence: Evidence) -> Iterator[Merit]
     changes = evidence.noise.changes if evidence.noise else ()
     grids = a.image, b.image
     yield _lost(*grids, forward), _lost(*grids[::-1], np.linalg.inv(forward)), 0.01
-    if Change.VOXEL_SIZE in changes:  # a tool that loses the header leaves 1 mm cubes
-        yield _has_header(a), _has_header(b), 0
+    if Change.VOXEL_SIZE in changes:
+        yield not lacks_header(a.features.spacing), not lacks_header(b.features.spacing), 0
     yield len(a.fingerprint.signatures), len(b.fingerprint.signatures), 0  # it lies as it should
     one, other = a.load_original(), b.load_original()
     if not (one and other):
@@ -62,10 +63,6 @@ def _lost(image: Grid, other: Grid, forward: np.ndarray) -> float:
     points = apply_affine(image.position(inside), image.tensor(forward))
     shown = other.contains(points) & (other.sample(points) > BLANK)
     return 1 - float(shown.float().mean()) if len(points) else 0
-
-
-def _has_header(scan: LoadedScan) -> bool:
-    return not np.allclose(scan.preview.native_spacing, 1, atol=0.01)
 
 
 def _sample(volume: Volume) -> np.ndarray:

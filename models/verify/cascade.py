@@ -13,6 +13,7 @@ import torch
 
 from ..decision import match_of, needed_correlation
 from ..evidence import Evidence, Noise, Overlay, as_transform, stretch_of
+from ..fingerprint import lacks_header
 from ..identity import IdentityMethod, Screening
 from ..imaging.loaded_scan import LoadedScan
 from ..methods import METHODS
@@ -80,7 +81,7 @@ def compare_images(
 ) -> Evidence:
     """Overlays the previews from each start in turn. Gives the first match, else the best try."""
     # Registration takes its millimetres from the first scan, so that must be the one with a header.
-    if _lacks_header(a) and not _lacks_header(b):
+    if lacks_header(a.features.spacing) and not lacks_header(b.features.spacing):
         inverse = None if screening.start is None else np.linalg.inv(screening.start)
         return compare_images(b, a, matchers, replace(screening, start=inverse)).reversed()
     best = Evidence(anatomy=a.fingerprint.anatomy or b.fingerprint.anatomy)  # noise can hide it
@@ -107,7 +108,7 @@ def _starts(
     first, second, min_votes = a.features, b.features, screening.min_votes
     if Matcher.KEYPOINTS in matchers or Matcher.UIDS in matchers:
         found = find_consensus(first.keypoints, second.keypoints, min_votes)
-        if _lacks_header(b):
+        if lacks_header(second.spacing):
             as_cubes = find_consensus(first.headerless_keypoints, second.keypoints, min_votes)
             if as_cubes.votes >= max(min_votes, found.votes):
                 yield as_cubes.transform @ np.diag([*1 / first.spacing, 1]), ""
@@ -160,11 +161,6 @@ def _noise(a: LoadedScan, b: LoadedScan, transform: np.ndarray) -> Noise | None:
 def _originals(a: LoadedScan, b: LoadedScan) -> tuple[Volume, Volume] | None:
     first = a.load_original()
     return (first, second) if first and (second := b.load_original()) else None
-
-
-def _lacks_header(scan: LoadedScan) -> bool:
-    """Whether its voxels are the 1 mm cubes that a tool leaves when it loses the header."""
-    return bool(np.allclose(scan.features.spacing, 1, atol=0.01))
 
 
 def _box_to_box(a: LoadedScan, b: LoadedScan) -> float:

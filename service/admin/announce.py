@@ -2,23 +2,22 @@
 
 import logging
 from dataclasses import asdict
-from datetime import timedelta
 
-import requests
 from sqlalchemy import String, select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import AnnouncementRow, CaseRow, UploadRow, now
+from dejascan.adapters.network.webhook import WebhookError, post_json
 from dejascan.models.types import UNDECIDED
 
 from ..config.settings import WebhookSettings
 from ..review.accounts import Access
 from ..review.verdicts import verdict_on
+from ..store.outbox import postpone
 from ..workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_SECONDS = 10
 MAX_PAUSE_SECONDS = 300
 A_ROUND = 100
 _NOBODY = Access("", {})  # so that no other record is named
@@ -39,9 +38,7 @@ def announce(workspace: Workspace) -> bool:
         for message in db.scalars(due.order_by(AnnouncementRow.id).limit(A_ROUND)).all():
             if problem := _post(workspace.settings.webhook, message):
                 log.warning("Message %d did not reach the webhook: %s", message.id, problem)
-                pause = min(2 ** min(message.attempts, 10), MAX_PAUSE_SECONDS)
-                message.attempts, message.problem = message.attempts + 1, problem
-                message.due = now() + timedelta(seconds=pause)
+                postpone(message, problem, MAX_PAUSE_SECONDS)
                 db.commit()
                 break
             db.delete(message)
@@ -63,16 +60,10 @@ def _queue_cases(workspace: Workspace, db: Session) -> None:
 
 
 def _post(settings: WebhookSettings, message: AnnouncementRow) -> str:
-    """Returns what went wrong, without the URL, which is often a webhook's secret."""
+    """Returns what went wrong, if anything."""
     token = settings.token and settings.token.get_secret_value()
     try:
-        reply = requests.post(
-            settings.url or "",
-            json={"id": message.id, **message.body},
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=TIMEOUT_SECONDS,
-            allow_redirects=False,
-        )
-    except OSError as error:
-        return type(error).__name__
-    return f"HTTP {reply.status_code}" if reply.status_code >= 300 else ""
+        post_json(settings.url or "", {"id": message.id, **message.body}, token or None)
+    except WebhookError as error:
+        return str(error)
+    return ""

@@ -5,12 +5,12 @@ import ssl
 from collections import Counter
 from email.message import EmailMessage
 
-import requests
 from sqlalchemy import select
 
 from dejascan.adapters.db.schema import CaseRow
 from dejascan.adapters.db.state import get_state, set_state
 from dejascan.adapters.errors import UserError
+from dejascan.adapters.network.webhook import WebhookError, post_json
 
 from ..cases.wording import TITLES
 from ..config.settings import DigestSettings
@@ -38,8 +38,9 @@ def send_digest(workspace: Workspace) -> None:
             lines += [*(f"{count} × {title}" for title, count in kinds.items()), link]
             try:
                 send(settings, lines, [case.id for case in cases])
-            except OSError as error:  # a webhook's URL is often its secret, so it is not quoted
-                failure = f"The digest could not go out by {way} ({type(error).__name__})."
+            except OSError as error:
+                cause = error if isinstance(error, WebhookError) else type(error).__name__
+                failure = f"The digest could not go out by {way} ({cause})."
                 continue
             set_state(db, f"digest by {way}", str(cases[-1].id))
             db.commit()
@@ -48,8 +49,7 @@ def send_digest(workspace: Workspace) -> None:
 
 
 def _post(settings: DigestSettings, lines: list[str], cases: list[int]) -> None:
-    body = {"text": "\n".join(lines), "cases": cases}
-    requests.post(settings.webhook or "", json=body, timeout=TIMEOUT_SECONDS).raise_for_status()
+    post_json(settings.webhook or "", {"text": "\n".join(lines), "cases": cases})
 
 
 def _mail(settings: DigestSettings, lines: list[str], _: list[int]) -> None:

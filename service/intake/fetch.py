@@ -14,13 +14,11 @@ from dejascan.adapters.db.schema import SourceRow
 from dejascan.adapters.dicom.header import may_be_image, read_header
 from dejascan.adapters.errors import PacsError, SkippedError, UnreadableError
 from dejascan.adapters.network.pacs import Pacs, Query, RefusedError
-from dejascan.adapters.storage.spool import Series
+from dejascan.adapters.storage.spool import Series, arrived_since
 
 from ..store.sources import register_received, set_expected, set_whole
 from ..workspace import Workspace
 from .receive import Intake
-
-CLOCK_SLACK = 0.05  # seconds by which a file's time may lag the clock
 
 
 @dataclass
@@ -87,7 +85,7 @@ class Fetch:
         )
 
     def _is_fetched(self, file: Path) -> bool:
-        return file.stat().st_mtime >= self._started - CLOCK_SLACK
+        return arrived_since(file, self._started)
 
     def _receive(self, instance: BinaryIO) -> None:
         if self.stop.is_set():

@@ -8,6 +8,7 @@ from dejascan.adapters.dicom.header import STUDY_TAGS, may_be_image
 from dejascan.adapters.errors import PacsError, UnreadableError
 from dejascan.adapters.network.listing import list_instances, list_series
 from dejascan.adapters.network.pacs import Pacs, Query
+from dejascan.adapters.storage.spool import arrived_since
 
 from ..workspace import Workspace
 
@@ -49,9 +50,7 @@ def _take_back(workspace: Workspace, query: Query, started: float) -> dict[str, 
     for series in (s for s in spool.arriving() if s.series_uid == query["SeriesInstanceUID"]):
         with spool.lock(series.key):
             for file in spool.folder.glob(f"incoming/{series.key}/*.dcm"):
-                texts = (
-                    read_texts(file, _KEYWORDS) if file.stat().st_mtime >= started - 0.05 else None
-                )
+                texts = read_texts(file, _KEYWORDS) if arrived_since(file, started) else None
                 if texts and "SOPInstanceUID" not in query:
                     return texts
                 if texts and texts["SOPInstanceUID"] == query["SOPInstanceUID"]:

@@ -26,9 +26,7 @@ class Summary:
     removed: list[str] = field(default_factory=list)  # the scans that an audit no longer found
     layouts: list[str] = field(default_factory=list)  # by which an audit named the records
     records: dict[str, set[Record]] = field(default_factory=dict)  # by audited path
-    unchecked: list[Record] = field(
-        default_factory=list
-    )  # those with an image that was not checked
+    unchecked: list[Record] = field(default_factory=list)  # with an image that was not checked
 
     def lines(self) -> Iterator[str]:
         yield from self.layouts

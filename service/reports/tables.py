@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from dejascan.adapters.db.schema import RecordRow, ScanRow, SourceRow
-from dejascan.adapters.formats.csv_files import write_table
+from dejascan.adapters.formats.csv_files import spaced, write_table
 from dejascan.models.types import STANDING, Format, Status
 
 from ..cases.completeness import Completeness
@@ -118,7 +118,7 @@ def _visit_rows(visits: list[Visit], linkage: Linkage) -> Iterator[Sequence[obje
     for visit in visits:
         yield (
             visit.record.dataset, visit.record.subject, visit.session, visit.date, *visit.judged,
-            _spaced(visit.scans), _spaced(cases.get((visit.record_id, visit.session), ())),
+            spaced(visit.scans), spaced(cases.get((visit.record_id, visit.session), ())),
         )  # fmt: skip
 
 
@@ -148,15 +148,11 @@ def _case_rows(linkage: Linkage) -> Iterator[Sequence[object]]:
         for record in linkage.records_of(case_id):
             yield (
                 case.id, case.kind, case.score, case.status, "yes" if case.person else "no",
-                record.dataset, record.subject, len(pairs), evidence, _spaced(links[case.id]),
-                case.topic, _spaced(case.stray.scans if case.stray and case.stray.certain else ()),
+                record.dataset, record.subject, len(pairs), evidence, spaced(links[case.id]),
+                case.topic, spaced(case.stray.scans if case.stray and case.stray.certain else ()),
             )  # fmt: skip
 
 
 def _group_rows(linkage: Linkage) -> Iterator[Sequence[object]]:
     for number, group in enumerate(linkage.groups(), 1):
-        yield from ((number, r.dataset, r.subject, _spaced(group.conflicts)) for r in group.records)
-
-
-def _spaced(numbers: Iterable[int]) -> str:
-    return " ".join(map(str, sorted(numbers)))
+        yield from ((number, r.dataset, r.subject, spaced(group.conflicts)) for r in group.records)

@@ -10,7 +10,7 @@ import numpy as np
 
 from dejascan.adapters.errors import UnreadableError
 from dejascan.models.evidence import Transform, stretch_of
-from dejascan.models.fingerprint import Preview
+from dejascan.models.fingerprint import Preview, lacks_header
 from dejascan.models.types import Units
 from dejascan.models.volume import evenly_sampled, unpadded
 
@@ -131,7 +131,7 @@ def _headerless(
     """Which scan has 1 mm cubes that are no longer of the other's shape or order, if either has."""
     if stretch_of(forward) < 0.1 and not _swaps(forward):
         return None
-    cubes = [bool(np.allclose(preview.native_spacing, 1, atol=0.01)) for preview in previews]
+    cubes = [lacks_header(preview.native_spacing) for preview in previews]
     if all(cubes):  # then it is the one that no identity method recognised as it lies
         cubes = [next(_foci(scan), None) is None for scan in scans]
     return cubes.index(True) if sum(cubes) == 1 else None

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from datetime import timedelta
 from functools import cache, partial
 
 from sqlalchemy import select
@@ -19,7 +18,7 @@ from dejascan.models.types import Finding
 from ..config.clients import connect
 from ..intake.identities import query_for
 from ..intake.sample import sample_study
-from ..store.outbox import OUTBOX_STATES, UNSENT, OutboxEvent, sent_today
+from ..store.outbox import OUTBOX_STATES, UNSENT, OutboxEvent, postpone, sent_today
 from ..workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -57,9 +56,7 @@ def deliver(workspace: Workspace, name: str, stop: threading.Event) -> int:
                 log.warning(
                     "The SR for case %d did not reach %s: %s", report.case_id, name, problem
                 )
-                report.attempts, report.problem = report.attempts + 1, problem
-                pause = min(2 ** min(report.attempts - 1, 10), MAX_PAUSE_SECONDS)
-                report.due = now() + timedelta(seconds=pause)
+                postpone(report, problem, MAX_PAUSE_SECONDS)
                 failures += 1
             db.commit()
             if failures == FAILURES_A_ROUND or stop.is_set():

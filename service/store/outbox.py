@@ -6,7 +6,7 @@ from enum import Enum, auto
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from dejascan.adapters.db.schema import OutboxRow, now
+from dejascan.adapters.db.schema import AnnouncementRow, OutboxRow, now
 from dejascan.adapters.db.values import OutboxState
 
 from .transitions import StateMachine
@@ -36,3 +36,10 @@ def sent_today(db: Session, pacs: str) -> int:
     """How many SRs went to the PACS in the last 24 hours."""
     recent = OutboxRow.sent > now() - timedelta(days=1)
     return db.scalar(select(func.count()).where(OutboxRow.pacs == pacs, recent)) or 0
+
+
+def postpone(message: OutboxRow | AnnouncementRow, problem: str, most_seconds: int) -> None:
+    """Notes a failed try. The pause before the next one doubles each time."""
+    pause = min(2 ** min(message.attempts, 10), most_seconds)
+    message.attempts, message.problem = message.attempts + 1, problem
+    message.due = now() + timedelta(seconds=pause)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Response
 
-from dejascan.adapters.formats.csv_files import as_csv
+from dejascan.adapters.formats.csv_files import as_csv, spaced
 
 from ..reports.lists import ACTIVITY_COLUMNS, WORKLIST_COLUMNS, activity_rows, worklist_rows
 from ..review import overlaps, views
@@ -49,8 +49,8 @@ def groups(send: Download, db: Database, user: User, q: Search = "") -> Response
         (
             number,
             *astuple(record),
-            _spaced(group.cases),
-            _spaced(group.conflicts),
+            spaced(group.cases),
+            spaced(group.conflicts),
             group.hidden_records,
         )
         for number, group in enumerate(views.group_views(db, user, q.strip()), 1)
@@ -64,7 +64,7 @@ def visits(
     send: Download, db: Database, user: User, dataset: str = "", q: Search = "", identity: str = ""
 ) -> Response:
     rows = (
-        (*astuple(v.record), v.session, v.date, v.identity, v.reason, _spaced(v.scans))
+        (*astuple(v.record), v.session, v.date, v.identity, v.reason, spaced(v.scans))
         for v in find_visits(db, user, dataset, q=q.strip(), identity=identity).visits
     )
     return send("visits", "dataset subject session date identity reason scans", rows)
@@ -86,7 +86,3 @@ def activity(send: Download, db: Database, user: User) -> Response:
     if not user.decides([ALL_DATASETS]):
         raise HTTPException(403, "Only a reviewer of all datasets may get the activity log.")
     return send("activity", ACTIVITY_COLUMNS, activity_rows(db))
-
-
-def _spaced(numbers: Iterable[int]) -> str:
-    return " ".join(map(str, numbers))
