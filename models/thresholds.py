@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-VERIFIER_VERSION = 5
+VERIFIER_VERSION = 6
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Thresholds:
     min_noise_correlation: float = 0.88
     # Added noise lowers the correlation, but leaves the original's in the copy at full strength.
     min_diluted_correlation: float = 0.05
-    strength_tolerance: float = 0.12  # such copies are within 0.02 of 1; real rescans under 0.82
+    strength_tolerance: float = 0.12  # such copies are within 0.02 of 1
 
     methods: Mapping[str, IdentityThresholds] = field(
         default_factory=lambda: {"head": HEAD, "ct": CT}
@@ -113,6 +113,8 @@ class Gates:
     min_on_lattice: float = 0.3  # likewise, where voxels fall on voxels
     min_block_fit: float = 0.85  # at full resolution; below it the noise cannot agree
 
+    # Of what two scans differ by. Added noise gives up to 1.1, and a contrast agent 2.6.
+    max_slope_to_grain: float = 1.6
     # Head MRI. The index's gate is lower than `same_contrast_cosine`, for other contrasts' sake.
     same_contrast_cosine: float = 0.3
     sure_cosine: float = 0.6  # such folds need no second look: their blocks all gave 0.59 or more

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..errors import UserError
 
-_CONTRASTS = r"(?:t1|t2|pd)w?|t1c|t1ce|t1gd|t1n|t2f|flair|mprage|dwi|adc|swi"
+_CONTRASTS = r"(?:t1|t2|pd)w?|t1w?(?:pre|post)|t1c|t1ce|t1gd|t1n|t2f|flair|mprage|dwi|adc|swi"
 _IMAGES = r"images?|imgs?|imaging|volumes?|vol|scans?|data"
 _MODALITIES = r"ct|ctres|cbct|pet|pt|suv|mri?|anat|orig|brain|pre|post"
 _LABELS = r"segs?|segm|segmentations?|labels?|labelmaps?|lbl|masks?|gt|rois?|annotations?"

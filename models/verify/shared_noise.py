@@ -126,7 +126,8 @@ def _resampled(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, device: str) -
 def _grain_agreement(values: np.ndarray) -> tuple[float, float]:
     """From (2, cubes, 8) values: how the finest detail correlates where the anatomy is flat.
 
-    Also gives the strength at which the detail of either scan is present in the other.
+    Also gives the strength at which the detail of either scan is present in the other, if all else
+    in that one is noise.
     """
     # Clipped and blanked voxels have lost their noise.
     inner = (values > values.min((1, 2), keepdims=True, initial=np.inf)) & (
@@ -152,10 +153,17 @@ def _grain_agreement(values: np.ndarray) -> tuple[float, float]:
         hats = np.stack([np.interp(source[within].mean(1), few, knot) for knot in np.eye(5)], 1)
         curve = np.linalg.lstsq(hats, copy[within].mean(1))[0]
         within &= flat
-        expected = np.interp(source[within], few, curve) @ _CHECKERBOARD
-        seen = copy[within] @ _CHECKERBOARD
-        strength = max(strength, expected @ seen / max(expected @ expected, 1e-30))
+        predicted = np.interp(source[within], few, curve)
+        if _is_white(copy[within] - predicted):
+            expected, seen = predicted @ _CHECKERBOARD, copy[within] @ _CHECKERBOARD
+            strength = max(strength, expected @ seen / max(expected @ expected, 1e-30))
     return correlation, strength
+
+
+def _is_white(differences: np.ndarray) -> bool:
+    """Whether the (cubes, 8) differences are added noise, and not what a contrast agent adds."""
+    slopes, grain = differences @ (2 * _CORNERS - 1), differences @ _CHECKERBOARD
+    return np.square(slopes).sum() / 3 <= GATES.max_slope_to_grain**2 * np.square(grain).sum()
 
 
 def intensity_curve(source: np.ndarray, copy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

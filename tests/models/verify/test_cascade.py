@@ -194,6 +194,15 @@ def test_body_mr_with_added_noise_is_a_copy(real_data, number, share):
     assert kind_of(loaded(volume), loaded(changed(volume, volume.voxels + noise))) is Kind.COPY
 
 
+@pytest.mark.parametrize("person", ["07", "19"])
+def test_a_scan_with_contrast_agent_is_no_copy_of_the_one_before(real_data, person):
+    folder = real_data / "head" / "ljubljana_ms_cross"
+    before, after = (
+        loaded(read_volume(folder / f"ljcross{person}_{name}.nii.gz")) for name in ("T1", "T1POST")
+    )
+    assert kind_of(before, after) is kind_of(after, before) is Kind.SAME_PERSON
+
+
 def test_linked_visits_spare_the_registering_but_let_no_stranger_in(real_data, monkeypatch):
     def scan(name):
         return loaded(

@@ -135,6 +135,7 @@ def test_file_names_that_are_not_utf_8(tmp_path, audited):
 def test_files_that_differ_only_in_a_contrast_are_one_record(tmp_path, audited):
     subjects = {
         "p1/t1": "p1", "p1/FLAIR": "p1", "T2w/p1": "p1", "p2_T1_MPRAGE": "p2", "p2-t1ce": "p2",
+        "p2_T1POST": "p2",
         "images/cat1": "images/cat1", "images/t1_007": "images/t1_007", "t2": "t2",
     }  # fmt: skip
     for seed, name in enumerate(subjects):
