@@ -10,6 +10,7 @@ from datetime import datetime
 from importlib.metadata import version
 
 from highdicom import sr
+from highdicom.coding_schemes import CodingSchemeIdentificationItem
 from pydicom import Dataset, config
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement
@@ -105,7 +106,7 @@ def write_sr(content: Content) -> bytes:
         document.PredecessorDocumentsSequence = _evidence([earlier])
     document.pop("PertinentOtherEvidenceSequence", None)
     document.CodingSchemeIdentificationSequence = [
-        dataset_of(CodingSchemeDesignator=SCHEME, CodingSchemeName="dejascan")
+        CodingSchemeIdentificationItem(SCHEME, name="dejascan")
     ]
     encoded = io.BytesIO()
     document.save_as(encoded, enforce_file_format=True)

@@ -98,11 +98,10 @@ def sweep(
     for name, done in outcomes.items():
         lines = describe_sweep(name, done)
         if dry_run:
-            hours = done.bytes / here.settings.pacs[name].megabytes_per_second / 3.6e9
+            minutes = done.bytes / here.settings.pacs[name].megabytes_per_second / 60e6
+            time = f"{minutes / 60:,.1f} hours" if minutes > 120 else f"{minutes:.1f} minutes"
             size = f"{done.series:,} series, about {done.bytes / 1e6:,.0f} MB"
-            lines[0] = (
-                f"{name}: {done.studies:,} studies. To fetch: {size}, {hours:.2f} hours or more."
-            )
+            lines[0] = f"{name}: {done.studies:,} studies. To fetch: {size}, in {time} or more."
         for line in lines:
             say(line)
     if not dry_run:

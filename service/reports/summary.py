@@ -49,4 +49,4 @@ class Summary:
         yield f"Cases:  {counted(self.cases)}"
         yield f"Report: {self.folder / 'index.html'}"
         if self.cases:
-            yield "To decide the cases, run `dejascan serve`, and log in after `dejascan user add`."
+            yield "Decide the cases in the pages of `dejascan serve`, after `dejascan user add`."
