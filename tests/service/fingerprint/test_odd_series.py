@@ -157,4 +157,5 @@ def test_a_long_axis_needs_no_square_matrix(tmp_path, audited):
     save(Volume(blob(1, (3, 3, 30_000)).voxels, np.ones(3)), tmp_path / "data" / "a.nii")
     assert [row["status"] for row in table(audited(tmp_path / "data"), "scans")] == ["checked"]
     bands = grid._bands(((30_000, 30_000, 1.0),), torch.device("cpu"))
-    assert sum(weights.untyped_storage().nbytes() for *_, weights in bands) < 30_000 * 200
+    storages = [weights.untyped_storage() for *_, weights in bands]
+    assert sum({held.data_ptr(): held.nbytes() for held in storages}.values()) < 30_000 * 200
