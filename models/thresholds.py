@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-VERIFIER_VERSION = 6
+VERIFIER_VERSION = 7
 
 
 @dataclass(frozen=True)
@@ -107,6 +107,7 @@ class Gates:
     min_anisotropy: float = 1.15  # of voxels, from which a wrong header hides keypoints
     min_rounded_votes: int = 6  # for the body's proportions to give a start; copies get 10 or more
     min_box_to_box: float = 0.75  # of thumbnails, for the two boxes to give a start
+    min_boxes_of_strangers: float = 0.9  # likewise, where an identity method says they are two
     min_coarse_fit: float = 0.4  # of all detail at half resolution
     min_coarse_median: float = 0.68  # of its blocks: strangers 0.59 ± 0.05, matches 0.8 or more
     min_for_noise: float = 0.7  # a correlation that is enough at any resolution to compare noise

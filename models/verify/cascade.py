@@ -126,9 +126,8 @@ def _starts(
         start = _unscaled(by_shape.transform, first.rounding, second.rounding)
         if by_shape.votes >= needed and stretch_of(start) > np.log(GATES.min_anisotropy):
             yield start, ""
-    if {Matcher.COPY_CODE, Matcher.UIDS} & set(matchers) and _box_to_box(
-        a, b
-    ) > GATES.min_box_to_box:
+    alike = GATES.min_boxes_of_strangers if screening.strangers else GATES.min_box_to_box
+    if {Matcher.COPY_CODE, Matcher.UIDS} & set(matchers) and _box_to_box(a, b) > alike:
         yield np.diag([*b.preview.extent / a.preview.extent, 1]), ""
 
 

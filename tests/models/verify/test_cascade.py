@@ -14,6 +14,7 @@ from dejascan.models.head.method import Head, HeadMri
 from dejascan.models.identity import Screening
 from dejascan.models.thresholds import SHIPPED
 from dejascan.models.types import Kind, Matcher
+from dejascan.models.verify import cascade
 from dejascan.models.verify.cascade import compare_images, verify
 from dejascan.models.volume import Volume
 from dejascan.service.cases.sentences import phrases
@@ -220,3 +221,13 @@ def test_typical_heads_in_one_pose_make_no_match_by_their_boxes():
     a, b = (loaded(scanner_sized_head(person)) for person in (25, 94))
     assert match_of(compare_images(a, b, [Matcher.COPY_CODE], Screening()), SHIPPED)
     assert kind_of(a, b) is None
+
+
+def test_heads_with_other_folds_are_not_overlaid_for_their_boxes_alone(monkeypatch):
+    a, b = (loaded(scanner_sized_head(person)) for person in (25, 94))
+    overlaid = []
+    monkeypatch.setattr(cascade, "overlay", lambda *given: overlaid.append(given))
+    verify(a, b, [Matcher.COPY_CODE])
+    assert not overlaid
+    compare_images(a, a, [Matcher.COPY_CODE], Screening(strangers=True))
+    assert overlaid
