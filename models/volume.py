@@ -111,12 +111,16 @@ def _constant(plane: np.ndarray) -> bool:
 
 
 def evenly_sampled(values: np.ndarray, limit: int) -> np.ndarray:
-    """At most `limit` of the values. Golden-ratio steps never fall in step with rows or slices."""
-    flat = values.ravel(order="F")
-    if flat.size <= limit:
-        return flat
-    fractions = np.arange(limit) * 0.6180339887498949 % 1
-    return flat[(fractions * flat.size).astype(np.int64)]
+    """At most `limit` of the values."""
+    return values.ravel(order="F")[even_places(values.size, limit)]
+
+
+def even_places(count: int, limit: int) -> np.ndarray:
+    """At most `limit` indices. Golden-ratio steps never fall in step with rows or slices."""
+    if count <= limit:
+        return np.arange(count)
+    turns = np.arange(limit) * 0.6180339887498949
+    return ((turns - np.floor(turns)) * count).astype(np.int64)
 
 
 def slabs(voxels: np.ndarray, size: int = SLAB_VOXELS) -> Iterator[np.ndarray]:

@@ -20,7 +20,7 @@ def looks_like_label_map(image: Grid) -> bool:
     """Whether most foreground voxels equal their neighbour, as in masks and label maps."""
     foreground = image.values[:-1] > AIR
     equal = (image.values[:-1] == image.values[1:]) & foreground
-    return bool(equal.sum() >= MIN_EQUAL_NEIGHBOURS * foreground.sum())
+    return bool(equal.count_nonzero() >= MIN_EQUAL_NEIGHBOURS * foreground.count_nonzero())
 
 
 def looks_like_anatomy(image: Grid, preview: Preview) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..fingerprint import DESCRIPTOR_SIZE, Keypoints
 from ..imaging.batching import in_batches
-from ..imaging.grid import Grid
+from ..imaging.grid import Grid, uploaded
 
 FINEST_STEP_MM = 1.5  # octaves sample at 1.5, 3, 6 ... mm
 MAX_VOXELS = 900_000  # a scan starts at the finest octave that fits: 3 mm for a head
@@ -97,10 +97,10 @@ def _peaks(response: Tensor, shapes: Tensor, limit: int) -> tuple[Tensor, Tensor
         torch.maximum(rival, response[1:-1, :, 1:-1, 1:-1, shifted], out=rival)
         torch.maximum(rival, response[1:-1, :, 1:-1, shifted, 1:-1], out=rival)
     maxima = (core > rival.clamp_(min=MIN_CONTRAST)).nonzero()
-    owners, places = maxima[:, 1], maxima[:, [0, 2, 3, 4]] + 1
-    strides = torch.tensor(response.stride(), device=response.device)[[0, 2, 3, 4]]
+    owners, places = maxima[:, 1], torch.cat([maxima[:, :1], maxima[:, 2:]], 1) + 1
+    strides = uploaded(np.delete(response.stride(), 1), response.device)
     flat, index = response.view(-1), (places * strides).sum(1) + owners * response.stride(1)
-    around = (torch.tensor(_NEIGHBOURS, device=response.device) * strides[1:]).sum(1)
+    around = (uploaded(_NEIGHBOURS, response.device) * strides[1:]).sum(1)
     unpadded = (places[:, 1:] < shapes[owners] - 1).all(1)
     peaks = (unpadded & (flat[index] >= flat[index[:, None] + around].amax(1))).nonzero()[:, 0]
     peaks = peaks[flat[index[peaks]].argsort(descending=True, stable=True)]

@@ -84,8 +84,10 @@ def _search(coarse: Grid, template: Template) -> Tensor:
     padded = coarse.values.new_zeros(shape)
     padded[: size[0], : size[1], : size[2]] = coarse.values
     centred = padded.roll([n // 2 for n in KERNEL_SHAPE], (0, 1, 2))
-    scores = torch.fft.irfftn(spectra * torch.fft.rfftn(centred), shape)
-    peaks, places = scores[:, : size[0], : size[1], : size[2]].flatten(1).max(1)
+    scores = spectra * torch.fft.rfftn(centred)
+    for axis in (1, 2):  # an axis at a time, so that the padding's scores are not worked out
+        scores = torch.fft.ifft(scores, dim=axis).narrow(axis, 0, size[axis - 1])
+    peaks, places = torch.fft.irfft(scores, shape[2])[..., : size[2]].flatten(1).max(1)
     best = peaks.topk(STARTS).indices
     starts = poses[best]
     indices = np.stack(np.unravel_index(places[best].cpu().numpy(), size), 1)

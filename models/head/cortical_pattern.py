@@ -23,7 +23,9 @@ def fold_pattern(detail: Grid, transform: Tensor, template: Template) -> Tensor:
     )
     overlaps = means @ means.T
     overlaps.diagonal().add_(1.0)  # for T1 the two are one
-    return (folds - torch.linalg.solve(overlaps, means @ folds) @ means).view(inside.shape)
+    return (folds - torch.linalg.solve_ex(overlaps, means @ folds).result @ means).view(
+        inside.shape
+    )
 
 
 def embed(pattern: Tensor, size: int) -> Tensor:

@@ -103,10 +103,17 @@ def _shows_folds(detail: Grid, placed: Alignment, template: Template, *, transla
 
     A blurred or noisy head fits the template well, yet would differ even from itself.
     """
-    points = apply_affine(template.fold_points, placed.transform).flatten(0, 1)
+    points = apply_affine(template.fold_points, placed.transform)
     inside = detail.contains(points)
-    fine, beside = (detail.sample(points[inside] + detail.tensor([mm, 0, 0])) for mm in (0, 4))
+    fine, beside, mean = (
+        (values * inside).flatten()
+        for values in (
+            detail.sample(points),
+            detail.sample(points + detail.tensor([4, 0, 0])),
+            template.mean_folds[0],
+        )
+    )
     if translated:  # its fit to a synthesised contrast's folds says little
         return bool(correlation(fine, beside) <= MAX_TRANSLATED_BLUR)
-    fine_fit = correlation(fine, template.mean_folds[0].flatten()[inside])
+    fine_fit = correlation(fine, mean)
     return bool(fine_fit >= MIN_FINE_FIT * placed.fit and correlation(fine, beside) <= MAX_BLUR)

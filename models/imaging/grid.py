@@ -56,7 +56,7 @@ class Grid:
 
     def tensor(self, array: ArrayLike) -> Tensor:
         """The array as float32 on this grid's device."""
-        return torch.as_tensor(np.array(array, np.float32), device=self.values.device)
+        return uploaded(np.array(array, np.float32), self.values.device)
 
     def with_values(self, values: Tensor) -> "Grid":
         return replace(self, values=values)
@@ -136,6 +136,11 @@ class Grid:
         return self.tensor(vectors.reshape(*vectors.shape[:-1], *between, 3))
 
 
+def uploaded(array: np.ndarray, device: torch.device | str) -> Tensor:
+    """The array on the device. It does not wait for a GPU, which serves its workers in turns."""
+    return torch.from_numpy(array).to(device, non_blocking=True)
+
+
 def shrink(
     slabs: Iterable[Tensor], shape: np.ndarray, extent: np.ndarray, step: np.ndarray
 ) -> Tensor:
@@ -194,8 +199,8 @@ def _bands(
     stops = np.maximum.reduceat(high.max((0, 1)), corners).astype(int) + 1
     # Each row is computed over its band's columns alone, all of them as wide as the widest.
     columns = starts.repeat(band)[: len(rows), None] + np.arange((stops - starts).max())
-    index = torch.as_tensor(columns.astype(np.float32), device=device)
-    tap, share, first, last, width = torch.as_tensor(terms[..., None], device=device)
+    index = uploaded(columns.astype(np.float32), device)
+    tap, share, first, last, width = uploaded(terms[..., None], device)
     kernels = ((index - tap) / width).square_().clamp_(max=16).mul_(-0.5).exp_()
     kernels *= (first <= index) & (index <= last)
     matrices = (kernels * (share / kernels.sum(-1, keepdim=True))).sum(0).split(band, 1)

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .grid import Grid, apply_affine
+from ..volume import even_places
+from .grid import Grid, apply_affine, uploaded
 
 LEVER_MM = 60.0  # scales the linear parameters to move points about as far as the shifts do
 DAMPING = 0.01
@@ -40,8 +41,7 @@ def scattered(image: Grid, mask: Tensor, limit: int) -> Tensor:
     """The coordinates of at most `limit` voxels of the mask, the same on every run and device."""
     indices = mask.nonzero()
     if len(indices) > limit:
-        fractions = torch.arange(limit, dtype=torch.float64) * 0.6180339887498949 % 1
-        indices = indices[(fractions.sort().values * len(indices)).long().to(mask.device)]
+        indices = indices[uploaded(np.sort(even_places(len(indices), limit)), mask.device)]
     return image.position(indices)
 
 

@@ -43,9 +43,7 @@ def synthetic_scan(
     scanned = as_scanned(image, slice_mm, rng.uniform(0.005, 0.05), rng)
     if rng.random() < 0.2 or not head.has_skull:
         scanned = stripped(scanned, head, rng)
-    return scanned.with_values(
-        scanned.tensor(normalise_intensity(scanned.values.numpy())[0] / 255)
-    ), intact
+    return scanned.with_values(normalise_intensity(scanned.values)[0] / 255), intact
 
 
 def synthetic_example(

@@ -196,7 +196,7 @@ class ComputeSettings(Section):
 
     device: Annotated[Literal["auto", "cpu", "cuda"], _ANY_CASE] = "auto"
     """Where workers compute: `cpu`, `cuda`, or `auto` for a GPU if there is one. Each worker on a
-    GPU needs 3 GiB of the card's memory and of the machine's. Those that do not fit use the CPU."""
+    GPU needs 4 GiB on the card and 3 GiB on the machine. Those that do not fit use the CPU."""
     workers: int | None = Field(default=None, ge=1)
     """How many worker processes to run. By default there is one for each core, as long as each
     gets 1 GiB of memory."""

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 GPU_BATCH = 8  # scans that a worker measures at once
-GPU_BYTES = 3 << 30  # of a card's memory for each worker, which holds such a batch
+GPU_BYTES = 4 << 30  # of a card's memory for each worker, which holds such a batch
 HOST_BYTES = 3 << 30  # of the machine's memory for each such worker, as CUDA takes its share
 
 

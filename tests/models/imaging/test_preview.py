@@ -33,3 +33,9 @@ def test_its_levels_give_the_values_back(volume):
     preview = make_preview(volume)
     errors = np.abs(preview.levels[preview.voxels] - volume.voxels)
     assert np.quantile(errors, 0.99) < 0.01 * np.ptp(volume.voxels)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_values_whose_range_overflows_still_give_a_preview():
+    voxels = np.random.default_rng(0).choice(np.array([-3e38, 0, 3e38], "f"), (20, 20, 20))
+    assert make_preview(changed(blob(1), voxels)).voxels.shape == (20, 20, 20)

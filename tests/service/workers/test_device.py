@@ -19,8 +19,8 @@ find_device = device.find_device.__wrapped__
 
 @pytest.fixture
 def cards(monkeypatch):
-    """Two of 7 GiB. Lists those that were chosen."""
-    chosen, card = [], SimpleNamespace(total_memory=7 << 30)
+    """Two of 9 GiB. Lists those that were chosen."""
+    chosen, card = [], SimpleNamespace(total_memory=9 << 30)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(device, "memory_bytes", lambda: 64 << 30)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
