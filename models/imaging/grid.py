@@ -142,14 +142,23 @@ def uploaded(array: np.ndarray, device: torch.device | str) -> Tensor:
 
 
 def shrink(
-    slabs: Iterable[Tensor], shape: np.ndarray, extent: np.ndarray, step: np.ndarray
+    slabs: Iterable[np.ndarray],
+    shape: np.ndarray,
+    extent: np.ndarray,
+    step: np.ndarray,
+    device: str,
 ) -> Tensor:
     """Does what `at_resolution` does, to a volume that comes in slabs along its first axis."""
     spacing = extent / shape
     sigma, after = _resampling(extent, spacing, step, VOXEL_BLUR * step)
     plans = np.stack([shape, after, np.round(sigma / spacing, 2)], -1)
-    narrowed = [_filter_last(_filter_last(slab, plans[2]), plans[1]) for slab in slabs]
-    return _filter_last(torch.cat(narrowed, -1), plans[0])
+    # Filled in place, as small results that are kept between large slabs would fragment the heap.
+    narrowed = torch.empty((*after[1:].astype(int), shape[0]), device=device)
+    done = 0
+    for slab in slabs:
+        part = _filter_last(_filter_last(uploaded(slab, device).float(), plans[2]), plans[1])
+        narrowed[..., done : (done := done + len(slab))] = part
+    return _filter_last(narrowed, plans[0])
 
 
 def _resampling(

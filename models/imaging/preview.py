@@ -22,8 +22,7 @@ def make_preview(volume: Volume, device: str = "cpu") -> Preview:
     while np.prod(extent / step) > MAX_VOXELS:
         step = np.maximum(volume.spacing, step.min() * 1.02)
     # Volumes are stored with x fastest, so the transpose is contiguous.
-    parts = (uploaded(slab, device).float() for slab in slabs(voxels))
-    small = shrink(parts, np.array(voxels.shape[::-1]), extent[::-1], step[::-1])
+    small = shrink(slabs(voxels), np.array(voxels.shape[::-1]), extent[::-1], step[::-1], device)
     normalised, levels = normalise_intensity(small)
     return Preview(
         normalised.permute(2, 1, 0).contiguous().cpu().numpy(),
