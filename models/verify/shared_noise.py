@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 import torch
 from scipy import ndimage
+from torch import Tensor
 
 from ..decision import is_shared
 from ..evidence import Noise
-from ..imaging.grid import Grid
+from ..imaging.grid import Grid, uploaded
 from ..imaging.registration import Target, refine, scattered
 from ..thresholds import GATES, SHIPPED
 
@@ -108,12 +109,12 @@ def _resampled(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, device: str) -
     low = (cubes.mean((0, 1)).astype(int) - BLOCK // 2).clip(0)
     high = np.minimum(low + BLOCK, a.shape)
     places = np.moveaxis(np.indices(high - low), 0, -1) + low
-    fixed = _block(_at(a, places), device)
+    fixed = _block(_cut_out(a, low, high, device).values)
     target = Target.of(fixed, scattered(fixed, torch.ones_like(fixed.values), 12_000))
     to_block = np.eye(4)
     to_block[:3, 3] = -(low + high - 1) / 2
     for _ in range(2):
-        moving = _block(_interpolated(b, _mapped(places, mapping)), device)
+        moving = _block(_sampled(b, _mapped(places, mapping), device))
         correction, fit = refine(target, moving, fixed.tensor([np.eye(4)]), 8)
         if fit < GATES.min_block_fit:
             return None
@@ -206,12 +207,27 @@ def _at(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 def _interpolated(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Trilinear values. Among clipped voxels they are exactly the limit, which gives those away."""
     return ndimage.map_coordinates(voxels, np.moveaxis(indices, -1, 0), order=1, mode="nearest")
 
 
-def _block(values: np.ndarray, device: str) -> Grid:
-    scaled = torch.tensor(values / max(values.std(), 1e-30), dtype=torch.float32, device=device)
-    image = Grid(scaled, np.array(values.shape, float))
+def _sampled(voxels: np.ndarray, indices: np.ndarray, device: str) -> Tensor:
+    """Nearly the same values, several times as fast, for indices that lie close together."""
+    along, shape = np.moveaxis(indices, -1, 0).reshape(3, -1), np.array(voxels.shape)
+    low = along.min(1).astype(int).clip(0, shape - 2)
+    high = (along.max(1).astype(int) + 2).clip(low + 2, shape)
+    box = _cut_out(voxels, low, high, device)
+    return box.sample(box.tensor(indices - (low + high - 1) / 2))
+
+
+def _cut_out(voxels: np.ndarray, low: np.ndarray, high: np.ndarray, device: str) -> Grid:
+    """The voxels between two corners, each counted as a millimetre."""
+    part = np.array(voxels[tuple(map(slice, low, high))], np.float32, order="C")
+    return Grid(uploaded(part, device), np.array(part.shape, float))
+
+
+def _block(values: Tensor) -> Grid:
+    image = Grid(values / values.std().clamp(min=1e-30), np.array(values.shape, float))
     return image.filtered(0.6).detail(2.0, 0.01)
 
 
