@@ -44,7 +44,7 @@ _MIXED = Judged(IdentityStatus.MISMATCH, "the record shows two people, and eithe
 _REPEAT = _unknown("it repeats an acquisition of another visit")
 _REPEATED = _unknown("another visit only repeats its acquisition")
 _ONLY_STRAYS = _unknown("the only other visit that can be compared seems to be misfiled")
-_NO_PERSON = _unknown("it does not look like a person")
+_NO_PERSON = _unknown("no person can be made out in it")
 _NOTHING_ALIKE = _unknown("no other visit shows the same anatomy in a way that can be compared")
 _DOUBTS = {
     Judgement.INCONCLUSIVE: _unknown("it is neither like nor unlike the other visits enough"),
