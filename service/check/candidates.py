@@ -17,6 +17,9 @@ from .search import Search
 from .strangers import plain_strangers
 from .verifier import Candidate, Result, Verifier, is_match
 
+# A matcher's neighbours are verified best first, until this many have proved to be strangers.
+MAX_STRANGERS = {Matcher.EMBEDDING: 6, Matcher.KEYPOINTS: 4, Matcher.COPY_CODE: 3}
+ONE_WAY_STRANGERS = 12  # by keypoints, where the neighbours will not search for the scan in turn
 BEST_OF_A_RECORD = 4  # scans of one other record that a scan is registered to
 
 Proposer = Generator[Candidate, Result | None, None]  # is sent each candidate's result
@@ -26,12 +29,13 @@ def find_similar(
     db: Session, scans: Sequence[Scan], search: Search, verifier: Verifier, found: Comparisons
 ) -> None:
     """Verifies in rounds of one candidate from each scan, so that timing changes no result."""
-    searched, limits = search.neighbours(scans), search.max_strangers
+    searched = search.neighbours(scans)
     found.failures |= {
         s.id: f"searching the index: {e}" for s, e in searched if isinstance(e, Exception)
     }
     proposed = [(scan, own) for scan, own in searched if not isinstance(own, Exception)]
     holders = _Holders(db)
+    limits = MAX_STRANGERS | ({Matcher.KEYPOINTS: ONE_WAY_STRANGERS} if search.spares_heads else {})
     holders.load(
         other
         for _, neighbours in proposed
@@ -79,7 +83,12 @@ def _propose(
     holders: _Holders,
     found: Comparisons,
 ) -> Proposer:
-    """Proposes one neighbour after another, and notes the evidence that comes back."""
+    """Proposes one neighbour after another, and notes the evidence that comes back.
+
+    `limits` above the usual ones hold only until the scan is, or has matched, a well-measured one,
+    as that finds the person's other such scans by its embedding.
+    """
+    limits = MAX_STRANGERS if scan.well_measured else limits
     listed = {matcher: set(best) for matcher, best in neighbours.items()}
     matches: dict[int, bool] = {}
     matched: Counter[int] = Counter()
@@ -106,4 +115,6 @@ def _propose(
                         found.add_registration(scan, partner, matchers, result)
                 matches[other] = bool(result and is_match(result))
                 matched.update({partner.record_id for partner in partners if matches[other]})
+                if matches[other] and partners[0].well_measured:
+                    limits = MAX_STRANGERS
             strangers += not matches[other]

@@ -18,9 +18,6 @@ from ..workers.search import Neighbours, Query, SearchJob
 from ..workspace import Workspace
 from .index import entries
 
-# A matcher's neighbours are verified best first, until this many have proved to be strangers.
-MAX_STRANGERS = {Matcher.EMBEDDING: 6, Matcher.KEYPOINTS: 4, Matcher.COPY_CODE: 3}
-ONE_WAY_STRANGERS = 12  # by keypoints, where the neighbours will not search for the scan in turn
 MIN_SEARCHED = 32  # scans a job, as each job reads all embeddings
 Searched = list[tuple[Scan, dict[Matcher, Neighbours] | Exception]]
 
@@ -43,11 +40,9 @@ class Search:
         )
         is_spared = self._spared.where(SignatureRow.fingerprint_id == ScanRow.fingerprint_id)
         others = select(ScanRow.id).where(COMPARABLE, ~PENDING, ScanRow.fingerprint_id > 0)
-        if not many or db.scalar(others.where(~is_spared.exists()).limit(1)):
+        self.spares_heads = many and not db.scalar(others.where(~is_spared.exists()).limit(1))
+        if not self.spares_heads:
             self._spared = self._spared.where(false())
-            self.max_strangers = MAX_STRANGERS
-        else:
-            self.max_strangers = MAX_STRANGERS | {Matcher.KEYPOINTS: ONE_WAY_STRANGERS}
 
     def neighbours(self, scans: Sequence[Scan]) -> Searched:
         """Finds each measured scan's neighbours, leaving out those that only its own record has.
